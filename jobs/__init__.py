@@ -1,0 +1,1 @@
+"""What runs on a worker: plain functions that know nothing of Ray or the driver."""

@@ -1,0 +1,1 @@
+"""Parity checks: each is one function from its inputs to a typed result."""

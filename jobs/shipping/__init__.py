@@ -1,0 +1,1 @@
+"""Files on their way from the driver to a node, named by content."""

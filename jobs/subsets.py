@@ -1,0 +1,72 @@
+"""Subsets of a patch list as bit sets: bit `i` stands for the patch at position `i`, from 0."""
+
+import base64
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+
+Subset = int
+
+_MOST_RANGES = 64
+
+
+def prefix(length: int) -> Subset:
+    return (1 << length) - 1
+
+
+def span(start: int, stop: int) -> Subset:
+    return prefix(stop - start) << start
+
+
+def subset_of(members: Iterable[int]) -> Subset:
+    bits = bytearray()
+    for position in members:
+        if position >> 3 >= len(bits):
+            bits += bytes((position >> 3) + 1 - len(bits))
+        bits[position >> 3] |= 1 << (position & 7)
+    return int.from_bytes(bits, "little")
+
+
+def ranges(subset: Subset) -> Iterator[range]:
+    """The runs of neighbouring members, in order."""
+    return (range(*run.span()) for run in re.finditer("1+", bin(subset)[:1:-1]))
+
+
+def positions(subset: Subset) -> list[int]:
+    return [position for run in ranges(subset) for position in run]
+
+
+def spell(subset: Subset) -> str:
+    """The members as people count them, from 1: `1-97,99`."""
+    return ",".join(
+        str(run.stop) if len(run) == 1 else f"{run.start + 1}-{run.stop}" for run in ranges(subset)
+    )
+
+
+def encode(subset: Subset) -> str:
+    """`spell`, or for a scattered subset `z` and the base64 of its compressed bits."""
+    if (subset & ~(subset << 1)).bit_count() <= _MOST_RANGES:
+        return spell(subset)
+    bits = subset.to_bytes((subset.bit_length() + 7) // 8, "little")
+    return "z" + base64.urlsafe_b64encode(zlib.compress(bits)).decode()
+
+
+def decode(text: str, size: int) -> Subset:
+    """Read what `encode` or `spell` wrote for a list of `size` patches, or raise ValueError."""
+    if text.startswith("z"):
+        try:
+            packed = base64.urlsafe_b64decode(text[1:])
+            bits = zlib.decompressobj().decompress(packed, size // 8 + 2)
+        except zlib.error as error:
+            raise ValueError(f"{text!r} is damaged: {error}") from None
+        subset = int.from_bytes(bits, "little")
+        if subset >> size:
+            raise ValueError(f"it holds more than the list's {size} patches")
+        return subset
+    subset = 0
+    for part in filter(None, text.split(",")):
+        found = re.fullmatch(r"\s*(\d+)(?:-(\d+))?\s*", part)
+        if not found or not 1 <= int(found[1]) <= int(found[2] or found[1]) <= size:
+            raise ValueError(f"{part!r} is not a position or a range within 1-{size}")
+        subset |= span(int(found[1]) - 1, int(found[2] or found[1]))
+    return subset

@@ -1,0 +1,1 @@
+"""One trial: workspace, build, test, verdict."""

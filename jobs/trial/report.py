@@ -1,0 +1,35 @@
+"""What a worker says of a trial that ran to a verdict."""
+
+from typing import Any
+
+from ksect.jobs.model import Record
+from ksect.jobs.verdict import Failure, Verdict
+
+# Files in a trial's folder, which is the same on the node and in the run folder.
+BUILD_LOG = "build.log"  # the build's output, then the files that `build.log` matches
+TEST_LOG = "test.log"  # the test's output, then the files that `test.log` matches
+CHECKS = "checks"  # KIND.json: the result of each parity check in `expect`
+OUTPUTS = "outputs"  # KIND/...: of the baseline only, what later trials are compared with
+
+
+class Tally(Record):
+    hit: int
+    total: int
+
+
+class Coverage(Record):
+    targets: Tally
+    patches: Tally
+    not_hit: dict[str, list[dict[str, Any]]]  # a manifest
+
+
+class TrialReport(Record):
+    verdict: Verdict
+    failure: Failure | None = None
+    signature: str = ""  # see search.protocol.Outcome
+    detail: str = ""
+    expected: str | None = None  # the line or value that was wanted,
+    actual: str | None = None  # and the nearest one that came
+    exit_code: int | None = None  # the test's, or the failed build's; minus N for signal N
+    stopped_early: bool = False
+    coverage: Coverage | None = None

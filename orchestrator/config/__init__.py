@@ -1,0 +1,1 @@
+"""YAML, overrides and matrices, read into typed jobs."""

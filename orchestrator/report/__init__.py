@@ -1,0 +1,1 @@
+"""Results, shown: terminal, HTML, JUnit and Markdown."""

@@ -1,0 +1,92 @@
+"""The results of the jobs that run trials, and of a sweep. Each check defines its own."""
+
+from typing import Any, Literal
+
+from pydantic import Field, SerializeAsAny
+
+from ksect.jobs.model import Number, Record, Result
+from ksect.jobs.trial.report import Coverage
+from ksect.jobs.verdict import Failure, Verdict
+from ksect.orchestrator.search.protocol import Status
+
+
+class Culprit(Record):
+    patches: list[str]
+    needs: list[str]
+    failure: Failure
+    detail: str
+    expected: str | None = None
+    actual: str | None = None
+    positions: list[int] = Field(default_factory=list)  # of `patches`, counted from 1
+    texts: list[str] = Field(default_factory=list)  # of `patches`: the diff or manifest entry
+    good_trials: list[int] = Field(default_factory=list)
+    bad_trials: list[int] = Field(default_factory=list)
+    good_log: str | None = None  # relative to the run folder
+    bad_log: str | None = None
+    reproduce: str = ""  # a shell command, quoted
+
+
+class Rates(Record):
+    false_failure: Number
+    false_pass: Number
+
+
+class BisectResult(Result):
+    kind: Literal["bisect"] = "bisect"
+    status: Status
+    culprits: list[Culprit] = Field(default_factory=list)
+    suspects: list[str] = Field(default_factory=list)
+    remove: list[str] = Field(default_factory=list)
+    complete: bool = False
+    trials: int = 0
+    confidence: Number | None = None
+    rates: Rates | None = None
+    coverage: Coverage | None = None
+    patch_count: int = 0
+    seconds: Number = 0.0
+    resume: str | None = None  # if the search was cut short, the command that carries on
+
+
+class TestResult(Result):
+    kind: Literal["test"] = "test"
+    status: Literal["pass", "fail", "error"]  # a skipped test is an error
+    message: str | None = None
+    verdict: Verdict
+    failure: Failure | None = None
+    expected: str | None = None
+    actual: str | None = None
+    coverage: Coverage | None = None
+    patches_applied: int = 0
+    patch_count: int = 0
+    trial: int = 0
+    build_log: str | None = None  # relative to the run folder
+    test_log: str | None = None
+    workspace: str | None = None  # with --keep
+    node: str = ""
+    seconds: Number = 0.0
+    reproduce: str = ""
+
+
+class ErrorResult(Result):
+    """A job of any kind that could not run."""
+
+    status: Literal["error"] = "error"
+    message: str
+
+
+class SweepRow(Record):
+    name: str
+    params: dict[str, Any]
+    status: str
+    result: SerializeAsAny[Result]
+    folder: str = ""  # the job's own run folder, relative to the sweep's
+    seconds: Number = 0.0
+
+
+class SweepResult(Result):
+    kind: Literal["sweep"] = "sweep"
+    status: Literal["pass", "fail"]
+    name: str
+    jobs: list[SweepRow]
+    seconds: Number = 0.0
+    resume: str | None = None

@@ -1,0 +1,1 @@
+"""A job from its typed config to its result."""

@@ -1,0 +1,103 @@
+"""What a search is told and what it says. It sees patches only as positions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+from ksect.jobs.subsets import Subset
+from ksect.jobs.verdict import Failure, Verdict
+
+Status = Literal["found", "no_failure", "baseline_fails", "inconclusive"]
+Purpose = Literal["baseline", "whole", "probe", "confirm", "remove"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    size: int
+    strategy: Literal["kary", "pooled"] = "kary"
+    find: Literal["all", "first"] = "all"
+    confirmations: int = 2
+    flaky: bool = False
+    confidence: float = 0.99
+    # How often the empty list must pass before anyone is named: 2 when it is the reference.
+    baseline_trials: int = 1
+    # The earlier patches without which a diff cannot apply, as far as its text shows.
+    requires: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    subset: Subset
+    verdict: Verdict
+    failure: Failure | None = None
+    # Tells failures of one kind apart, such as an ImportError from an AssertionError. It is
+    # coarse on purpose: one cause gives one signature, but two causes may share it.
+    signature: str = ""
+
+
+@dataclass(frozen=True)
+class Probe:
+    subset: Subset
+    purpose: Purpose = "probe"
+
+
+@dataclass(frozen=True)
+class Plan:
+    start: Sequence[Probe] = ()  # most valuable first
+    cancel: Sequence[int] = ()  # indexes into `running`
+    done: bool = False  # the answer is final, and whatever still runs is useless
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A confirmed culprit: `good` was seen good and `bad` was seen bad."""
+
+    patches: tuple[int, ...]
+    needs: tuple[int, ...]
+    failure: Failure
+    good: Subset
+    bad: Subset
+
+
+@dataclass(frozen=True)
+class Note:
+    """A sentence in which `{0}`, `{1}` and so on stand for the names of `patches`."""
+
+    text: str
+    patches: tuple[Subset, ...] = ()
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: Status
+    culprits: tuple[Finding, ...] = ()
+    suspects: Subset = 0
+    remove: Subset = 0
+    complete: bool = False
+    notes: tuple[Note, ...] = ()  # without a culprit, the first says why and what to do next
+    confidence: float | None = None
+    false_failure: float | None = None
+    false_pass: float | None = None
+
+
+class Search(Protocol):
+    """A function of the outcomes so far, in their order: replaying them restores it."""
+
+    def record(self, outcome: Outcome) -> None:
+        """Take in the outcome of any subset, asked for or not."""
+
+    def plan(self, running: Sequence[Subset], slots: int) -> Plan:
+        """Fill up to `slots` workers, counting those of `running` that are not cancelled.
+
+        Asking commits to nothing: the caller may start only some of the probes, and `slots`
+        may change between calls. With nothing running and a slot, it starts a trial or is done.
+        """
+
+    def answer(self) -> Answer:
+        """What the outcomes so far prove, whether or not the search is done."""
+
+    def in_doubt(self) -> Subset:
+        """The patches among which it is looking."""
+
+    def rounds_left(self, slots: int) -> int:
+        """An estimate of the trial times still to come."""

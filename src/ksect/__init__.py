@@ -1,0 +1,1 @@
+"""Parallel bisection and parity checks on Ray."""
