@@ -1,0 +1,1 @@
+"""`ksect compare checkpoints`, and the readers of checkpoints that `ksect inspect` shares."""

@@ -1,0 +1,1 @@
+"""`ksect inspect`: what a checkpoint holds, from its headers alone."""
