@@ -1,0 +1,1 @@
+"""Do two arms of a speculative decoder draft the same tokens?"""

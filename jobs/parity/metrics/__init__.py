@@ -1,0 +1,1 @@
+"""Do two runs have the same loss curves, and where do they part?"""

@@ -1,0 +1,83 @@
+"""The options and the result of `compare metrics`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasChoices, Field, StringConstraints, field_validator
+
+from ksect.jobs.model import Number, Record, Result, Settings, Tolerance
+
+_Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class MetricOptions(Settings):
+    names: list[_Name] = Field(default=[], validation_alias=AliasChoices("names", "metric"))
+    """The metrics to compare. Default: all but timings, throughput and memory."""
+    pattern: str | None = None
+    """A regular expression for log lines: each named group is a metric, and `step` the step."""
+    rtol: Tolerance = 0
+    """A value passes if |b - a| <= atol + rtol * |a|, with `a` the reference."""
+    atol: Tolerance = 0
+    """A value passes if |b - a| <= atol + rtol * |a|, with `a` the reference."""
+
+    @field_validator("names", mode="before", json_schema_input_type=list[str] | str)
+    @classmethod
+    def _one_or_many(cls, names: Any) -> Any:
+        return [names] if isinstance(names, str) else names
+
+    @field_validator("pattern")
+    @classmethod
+    def _names_a_metric(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        try:
+            groups = re.compile(pattern).groupindex
+        except (re.error, RecursionError, OverflowError) as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        if not groups.keys() - {"step"}:
+            raise ValueError(r"needs a named group for each metric, such as (?P<loss>\S+)")
+        return pattern
+
+
+class Divergence(Record):
+    step: int
+    metric: str
+    a: Number | None  # None: that run has no such value at this step
+    b: Number | None
+
+    def describe(self) -> str:
+        """What differs and by how much, as a clause."""
+        place = f"{self.metric} at step {self.step}"
+        if self.b is None:
+            return f"{place} is missing; the reference has {self.a!r}"
+        if self.a is None:
+            return f"{place} is {self.b!r}; the reference has none"
+        gap = abs(self.b - self.a)
+        off_by = f" (off by {gap:.3g})" if gap < float("inf") else ""
+        return f"{place} is {self.b!r}; the reference has {self.a!r}{off_by}"
+
+
+class Curve(Record):
+    """Both runs' values to draw: thinned, but with the first divergence. None is a gap."""
+
+    steps: list[int]
+    a: list[Number | None]
+    b: list[Number | None]
+
+
+class MetricSummary(Record):
+    name: str
+    steps: int  # at which both runs have a value
+    different: int  # steps past tolerance, or with a value missing
+    first_different_step: int | None
+    max_abs: Number  # over the steps at which both values are finite
+    max_rel: Number
+    curve: Curve | None  # only for the first few metrics
+
+
+class MetricsResult(Result):
+    kind: Literal["metrics"] = "metrics"
+    status: Literal["pass", "fail"]
+    steps: int
+    first_divergence: Divergence | None
+    metrics: list[MetricSummary] = Field(default_factory=list)  # the first to diverge leads

@@ -1,0 +1,1 @@
+"""Do two tokenizers give the same ids for the same records?"""
