@@ -1,0 +1,33 @@
+"""What a worker is told: once for a job, and once for each trial."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ksect.jobs.subsets import Subset
+from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
+from ksect.jobs.trial.workspace import Layout
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that the trials of one job have in common."""
+
+    layout: Layout
+    build: BuildSettings | None
+    test: TestSettings
+    expect: ExpectSettings
+    coverage: bool
+    # The digest of the bundle that holds each of `expect.files()`, by its name there.
+    expect_files: Mapping[str, str]
+    threads: int
+
+    def __post_init__(self) -> None:
+        self.expect.check_paths(self.test.cwd)
+
+
+@dataclass(frozen=True)
+class Order:
+    name: str  # KSECT_TRIAL
+    subset: Subset
+    # With `reference: baseline`: this trial's outputs become the reference.
+    is_reference: bool = False
