@@ -12,3 +12,6 @@ YAML_BYTES = 4 * MIB
 YAML_VALUES = 200_000  # counted with aliases expanded
 SWEEP_JOBS = 10_000
 PATCHES = 1_000_000
+WORKERS = 4096
+TORCH_FILE_VALUES = 10_000_000  # tensors and other values, counted with shared containers expanded
+EXPANDED_TENSOR_ELEMENTS = 2**28  # of a sparse or broadcast tensor, which its file does not bound

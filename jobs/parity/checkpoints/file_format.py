@@ -60,6 +60,4 @@ def file_format(path: Path) -> FileFormat:
     if head.startswith(b"\x80"):
         raise KsectError(f"{path}: is a plain pickle, not a file that torch.save wrote")
     hint = f"; a .ckpt may be a MindSpore checkpoint, {_CONVERT}" if path.suffix == ".ckpt" else ""
-    raise KsectError(
-        f"{path}: is neither a safetensors file nor a torch file: it starts with {head[:24]!r}{hint}"
-    )
+    raise KsectError(f"{path}: is not a safetensors or torch file: it starts {head[:24]!r}{hint}")

@@ -1,0 +1,76 @@
+"""Read a tile's bytes in blocks that stay in the processor's cache. Nothing is mapped."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs import limits
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.checkpoints.tensor import Tensor
+from ksect.jobs.text import open_bytes
+
+BLOCK_ELEMENTS = 128 * 1024
+_CHEAP_READ_BYTES = 64 * limits.KIB
+_LARGEST_READ_BYTES = 8 * limits.MIB
+
+
+def same_bytes(a: Tensor, b: Tensor) -> bool:
+    if a.dtype != b.dtype:
+        return False
+    return all(first == second for first, second in zip(blocks(a), blocks(b), strict=True))
+
+
+def blocks(tile: Tensor) -> Iterator[bytearray]:
+    """The elements in row-major order. Each block is overwritten by the next."""
+    with _open(tile) as file:
+        block = bytearray(min(tile.elements, BLOCK_ELEMENTS) * tile.item_bytes)
+        for start in range(0, tile.nbytes, len(block)):
+            if tile.nbytes - start < len(block):
+                block = bytearray(tile.nbytes - start)
+            _fill(block, file, tile)
+            yield block
+
+
+@contextmanager
+def _open(tile: Tensor) -> Iterator[io.BufferedIOBase]:
+    """A stream of the tile's elements."""
+    source = tile.source
+    try:
+        with io.BytesIO(source) if isinstance(source, bytes) else open_bytes(Path(source)) as file:
+            file.seek(tile.offset)
+            yield file if tile.contiguous else io.BytesIO(_gathered(tile, file))
+    except OSError as error:
+        raise KsectError(f"{source!s}: cannot be read: {error.strerror}") from None
+
+
+def _fill(block: bytearray, file: io.BufferedIOBase, tile: Tensor) -> None:
+    if file.readinto(block) < len(block):
+        raise KsectError(f"{tile.source!s}: was truncated while it was being read")
+
+
+def _gathered(tile: Tensor, file: io.BufferedIOBase) -> bytes:
+    """Collect scattered elements, without reading much of what lies between them."""
+    import numpy as np
+
+    item = np.dtype(f"V{tile.item_bytes}" if tile.item_bytes > 8 else f"u{tile.item_bytes}")
+
+    def gather(part: Tensor, into: Any) -> None:
+        if part.extent <= min(_LARGEST_READ_BYTES, max(_CHEAP_READ_BYTES, 4 * part.nbytes)):
+            stretch = bytearray(part.extent)
+            file.seek(part.offset)
+            _fill(stretch, file, part)
+            strides = [step * item.itemsize for step in part.strides]
+            into[...] = np.ndarray(part.shape, item, stretch, strides=strides)
+            return
+        axes = (axis for axis, size in enumerate(part.shape) if size > 1)
+        axis = max(axes, key=lambda axis: part.strides[axis])
+        half = (part.shape[axis] + 1) // 2
+        for start in (0, half):
+            window = (*[slice(None)] * axis, slice(start, start + half))
+            gather(part.narrowed(axis, start, half), into[window])
+
+    elements = np.empty(tile.shape, item)
+    gather(tile, elements)
+    return elements.tobytes()

@@ -1,0 +1,143 @@
+"""Compare two checkpoints: names, then shapes and dtypes, then values."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.checkpoints.hints import Hints, listed
+from ksect.jobs.parity.checkpoints.model import (
+    CheckpointOptions,
+    CheckpointsResult,
+    Difference,
+    Mismatch,
+    PrefixCounts,
+    TensorType,
+)
+from ksect.jobs.parity.checkpoints.reader import read_checkpoint
+from ksect.jobs.parity.checkpoints.tensor import Checkpoint, Tensor, top_prefix
+from ksect.jobs.parity.checkpoints.values import Pairs, measure
+from ksect.jobs.parity.mapper import Mapper, in_process
+
+
+def validate(path: Path, options: CheckpointOptions) -> None:
+    """Raise KsectError if this input cannot be compared. Reads headers only."""
+    _read(path)
+
+
+def compare(
+    a: Path, b: Path, options: CheckpointOptions, mapper: Mapper = in_process
+) -> CheckpointsResult:
+    """`a` is the reference."""
+    first, second = _read(a), _read(b)
+    in_a, in_b = first.tensors, second.tensors
+    common = {name: (in_a[name], in_b[name]) for name in sorted(in_a) if name in in_b}
+    only_in_a, only_in_b = sorted(in_a.keys() - in_b.keys()), sorted(in_b.keys() - in_a.keys())
+
+    values = {} if options.keys_only else _differences(common, options, mapper)
+    different = sorted((each for each in values.values() if each.count), key=_worst_first)
+    mismatched = [
+        Mismatch(name=name, a=_type(x), b=_type(y), values=values.get(name))
+        for name, (x, y) in common.items()
+        if (x.shape, x.dtype) != (y.shape, y.dtype)
+    ]
+
+    notes = list(dict.fromkeys(first.notes + second.notes))
+    differing = [each.name for each in mismatched if each.a.shape != each.b.shape]
+    differing += [each.name for each in different]
+    notes += Hints(in_a, in_b, options, mapper).notes(differing)
+    if packed := [each.name for each in different if in_a[each.name].packed]:
+        notes.append(f"Packed values are compared as bytes, with no tolerance: {listed(packed)}.")
+
+    failures = "; ".join(_failures(only_in_a, only_in_b, mismatched, different, len(common)))
+    counts_a, counts_b = Counter(map(top_prefix, in_a)), Counter(map(top_prefix, in_b))
+    return CheckpointsResult(
+        status="fail" if failures else "pass",
+        detail=failures or _agreement(len(common), list(values.values()), options),
+        notes=notes,
+        a=str(a),
+        b=str(b),
+        common_count=len(common),
+        only_in_a=only_in_a,
+        only_in_b=only_in_b,
+        prefixes={
+            prefix: PrefixCounts(a=counts_a[prefix], b=counts_b[prefix])
+            for prefix in sorted(counts_a | counts_b)
+        },
+        mismatched=mismatched,
+        different=different,
+    )
+
+
+def _read(path: Path) -> Checkpoint:
+    checkpoint = read_checkpoint(path)
+    if not checkpoint.tensors:
+        raise KsectError(f"{path}: holds no tensors, so there is nothing to compare")
+    return checkpoint
+
+
+def _differences(
+    common: Pairs, options: CheckpointOptions, mapper: Mapper
+) -> dict[str, Difference]:
+    """For each tensor that can be compared element by element, unless it is plainly the same."""
+    pairs = {
+        name: (a, b)
+        for name, (a, b) in common.items()
+        if a.shape == b.shape and (a.dtype == b.dtype or not (a.packed or b.packed))
+    }
+    figures = measure(pairs, options, mapper)
+    return {
+        name: figures[name].difference(name, a.nbytes if a.packed else a.elements)
+        for name, (a, b) in pairs.items()
+        if figures[name].max_abs != 0 or a.dtype != b.dtype
+    }
+
+
+def _type(tensor: Tensor) -> TensorType:
+    return TensorType(shape=list(tensor.shape), dtype=tensor.dtype)
+
+
+def _worst_first(difference: Difference) -> tuple[int, float]:
+    return (0, 0.0) if math.isnan(difference.max_abs) else (1, -difference.max_abs)
+
+
+def _tensors(count: int) -> str:
+    return "1 tensor" if count == 1 else f"{count:,} tensors"
+
+
+def _failures(
+    only_in_a: list[str],
+    only_in_b: list[str],
+    mismatched: list[Mismatch],
+    different: list[Difference],
+    common_count: int,
+) -> Iterator[str]:
+    if different:
+        worst = different[0]
+        size = "NaN against a number" if math.isnan(worst.max_abs) else f"by {worst.max_abs:.3g}"
+        yield (
+            f"values differ in {len(different):,} of {_tensors(common_count)}, most in "
+            f"{worst.name} ({size}; {worst.count:,} of {worst.elements:,} elements differ)"
+        )
+    if mismatched:
+        one = mismatched[0]
+        yield (
+            f"shape or dtype differs in {_tensors(len(mismatched))} "
+            f"({one.name}: {one.a.dtype} {one.a.shape} against {one.b.dtype} {one.b.shape})"
+        )
+    for side, names in (("A", only_in_a), ("B", only_in_b)):
+        if names:
+            yield f"{_tensors(len(names))} only in {side} ({names[0]}{', ...' * (len(names) > 1)})"
+
+
+def _agreement(count: int, within_tolerance: list[Difference], options: CheckpointOptions) -> str:
+    if options.keys_only:
+        return f"names, shapes and dtypes match in {_tensors(count)}; values were not compared"
+    if not within_tolerance:
+        return f"values are equal in {_tensors(count)}"
+    worst = min(within_tolerance, key=_worst_first)
+    return (
+        f"values are within tolerance in {_tensors(count)}; the largest error is "
+        f"{worst.max_abs:.3g}, in {worst.name}"
+    )

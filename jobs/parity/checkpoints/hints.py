@@ -1,0 +1,174 @@
+"""Notes on the usual reasons why two checkpoints of one model differ. None changes the verdict."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ksect.jobs.parity.checkpoints.blocks import blocks
+from ksect.jobs.parity.checkpoints.model import CheckpointOptions
+from ksect.jobs.parity.checkpoints.tensor import Tensor
+from ksect.jobs.parity.checkpoints.values import Pairs, measure
+from ksect.jobs.parity.mapper import Mapper, in_process
+
+Tensors = dict[str, Tensor]
+
+# What DDP, torch.compile, FSDP and activation checkpointing put into names, at any depth.
+_WRAPPER = re.compile(
+    r"(?<![^.])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\."
+)
+_TIED_HEAD = re.compile(r"(?<![^.])(lm_head|output_layer|predictions\.decoder)\.weight$")
+_DEEPEST_PREFIX = 6
+_PATCH = 16  # the side of the square that is tried before a whole matrix is read
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more
+
+
+@dataclass
+class Hints:
+    a: Tensors
+    b: Tensors
+    options: CheckpointOptions
+    mapper: Mapper
+
+    def notes(self, differing: Sequence[str]) -> Iterator[str]:
+        """`differing` are the common tensors whose shapes or values differ."""
+        only_a = [name for name in self.a if name not in self.b]
+        only_b = [name for name in self.b if name not in self.a]
+        renamed, how = _renamed(only_a, only_b)
+        if renamed:
+            yield f"{how}: apart from that, {len(renamed):,} names match{self._of_values(renamed)}."
+        renamed_in_b = set(renamed.values())
+        omitted_by_b = [name for name in only_a if name not in renamed]
+        omitted_by_a = [name for name in only_b if name not in renamed_in_b]
+        yield from self._tied(self.a, omitted_by_b, set(self.b).union(renamed), "A", "B")
+        yield from self._tied(self.b, omitted_by_a, set(self.a) | renamed_in_b, "B", "A")
+        yield from self._transposed(differing)
+
+    def _alike(self, pairs: Pairs, options: CheckpointOptions, mapper: Mapper) -> list[str]:
+        figures = measure(pairs, options, mapper)
+        return [name for name in pairs if not figures[name].past_tolerance]
+
+    def _of_values(self, renamed: dict[str, str]) -> str:
+        if self.options.keys_only:
+            return ""
+        pairs = {name: (self.a[name], self.b[other]) for name, other in renamed.items()}
+        same_type = {
+            name: (a, b)
+            for name, (a, b) in pairs.items()
+            if (a.shape, a.dtype) == (b.shape, b.dtype)
+        }
+        alike = set(self._alike(same_type, self.options, self.mapper))
+        unlike = [name for name in pairs if name not in alike]
+        if unlike:
+            return f", but shape, dtype or values differ in {listed(unlike)}"
+        return ", and so do their values"
+
+    def _tied(
+        self, tensors: Tensors, omitted: list[str], kept: set[str], side: str, other: str
+    ) -> Iterator[str]:
+        """A matrix that the other side omits, and that is a copy of one that both have."""
+        omitted = [name for name in omitted if _is_matrix(tensors[name])]
+        shapes = {tensors[name].shape for name in omitted}
+        twins = [
+            name
+            for name, tensor in tensors.items()
+            if name in kept and tensor.shape in shapes and _is_matrix(tensor)
+        ]
+        if self.options.keys_only:
+            for name in filter(_TIED_HEAD.search, omitted):
+                if twin := next((t for t in twins if tensors[t].shape == tensors[name].shape), ""):
+                    yield f"{other} omits {name}, which may be a weight tied to {twin}."
+            return
+
+        by_patch = {_patch_bytes(tensors[name]): name for name in reversed(twins)}
+        twin_of = {}
+        for name in omitted if twins else ():
+            key = _patch_bytes(tensors[name])
+            if key in by_patch and any(key[1]):  # matrices of zeros are equal without being tied
+                twin_of[name] = by_patch[key]
+        pairs = {name: (tensors[name], tensors[twin]) for name, twin in twin_of.items()}
+        copies = defaultdict(list)
+        for name in self._alike(pairs, CheckpointOptions(), self.mapper):
+            copies[twin_of[name]].append(name)
+        for twin, names in copies.items():
+            yield f"{other} omits a tied weight: in {side}, {twin} equals {listed(names)}."
+
+    def _transposed(self, differing: Sequence[str]) -> Iterator[str]:
+        pairs = {
+            name: (a, b.permuted((1, 0)))
+            for name in differing
+            if _is_matrix(a := self.a[name]) and _is_matrix(b := self.b[name])
+            if a.shape == b.shape[::-1]
+        }
+        equal = []
+        if not self.options.keys_only:
+            patches = {name: (_patch(a), _patch(b)) for name, (a, b) in pairs.items()}
+            likely = {name: pairs[name] for name in self._alike(patches, self.options, in_process)}
+            equal = self._alike(likely, self.options, self.mapper)
+        if equal:
+            yield f"B holds the values of A transposed in {listed(equal)}."
+        for name in equal:
+            del pairs[name]
+        if reshaped := [name for name, (a, _) in pairs.items() if a.shape[0] != a.shape[1]]:
+            values = "" if self.options.keys_only else ", and the values differ too"
+            yield f"The shape is transposed in {listed(reshaped)}{values}."
+
+
+def _is_matrix(tensor: Tensor) -> bool:
+    return len(tensor.shape) == 2 and tensor.elements > 0 and not tensor.packed
+
+
+def _patch(matrix: Tensor) -> Tensor:
+    """From the middle, since an embedding's first and last rows are often padding."""
+    for axis, size in enumerate(matrix.shape):
+        matrix = matrix.narrowed(axis, max(size - _PATCH, 0) // 2, _PATCH)
+    return matrix
+
+
+def _patch_bytes(matrix: Tensor) -> tuple[tuple[int, ...], bytes]:
+    return matrix.shape, b"".join(blocks(_patch(matrix)))
+
+
+def _renamed(only_a: list[str], only_b: list[str]) -> tuple[dict[str, str], str]:
+    """Pair names that differ only by a prefix, as A's name to B's, and say by which."""
+    bare_a = {_WRAPPER.sub("", name): name for name in only_a}
+    bare_b = {_WRAPPER.sub("", name): name for name in only_b}
+    prefix_a, prefix_b, most = "", "", len(bare_a.keys() & bare_b.keys())
+    for prefix, count in _extra_prefixes(bare_a, bare_b).most_common(1):
+        if count > most:
+            prefix_a, most = prefix, count
+    for prefix, count in _extra_prefixes(bare_b, bare_a).most_common(1):
+        if count > most:
+            prefix_a, prefix_b, most = "", prefix, count
+    if not most or 2 * most < min(len(only_a), len(only_b)):
+        return {}, ""
+
+    renamed = {
+        name: bare_b[other]
+        for bare, name in bare_a.items()
+        if bare.startswith(prefix_a) and (other := prefix_b + bare[len(prefix_a) :]) in bare_b
+    }
+    name_a, name_b = next(iter(renamed.items()))
+    extras = {
+        "A": "".join(_WRAPPER.findall(name_a)) + prefix_a,
+        "B": "".join(_WRAPPER.findall(name_b)) + prefix_b,
+    }
+    return renamed, " and ".join(
+        f"{side}'s names have the wrapper prefix `{extra}`"
+        for side, extra in extras.items()
+        if extra
+    )
+
+
+def _extra_prefixes(names: dict[str, str], others: dict[str, str]) -> Counter[str]:
+    return Counter(
+        name[: dot.end()]
+        for name in names
+        for dot in itertools.islice(re.finditer(r"\.", name), _DEEPEST_PREFIX)
+        if name[dot.end() :] in others
+    )

@@ -1,0 +1,179 @@
+"""From a path to its tensors: a file, a shard index, a model folder or a folder of models."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePosixPath
+
+from ksect.jobs import limits
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.checkpoints.file_format import file_format, unsupported_distcp
+from ksect.jobs.parity.checkpoints.safetensors_file import read_safetensors
+from ksect.jobs.parity.checkpoints.tensor import Checkpoint
+from ksect.jobs.text import parse_json, read_text
+
+# A folder's weights are the files of the first row that has any. As in transformers, safetensors
+# goes before torch files, and a whole file before an index.
+_WEIGHTS = (
+    ("model.safetensors",),
+    ("model.safetensors.index.json", "diffusion_pytorch_model.safetensors.index.json"),
+    ("diffusion_pytorch_model.safetensors",),
+    ("*.safetensors.index*.json",),
+    ("*.safetensors",),
+    ("pytorch_model.bin", "diffusion_pytorch_model.bin", "adapter_model.bin"),
+    ("*.bin.index*.json",),
+    ("model_optim_rng.pt",),
+    ("*.bin", "*.pt", "*.pth", "*.ckpt"),
+)
+# What the Hugging Face Trainer saves beside the weights, and hidden files such as macOS's `._*`.
+_NOT_WEIGHTS = re.compile(r"\..*|(training_args|optimizer|scheduler|scaler|rng_state(_\d+)?)\.\w+")
+_SHARD = re.compile(r"(?P<stem>.*)-(?P<number>\d+)-of-(?P<total>\d{1,6})(?P<suffix>\..*)")
+# Subfolders that are parts of one model: a diffusers pipeline's, and Megatron's ranks.
+_PART = re.compile(r"(unet|transformer|vae|text_encoder|mp_rank)(_\d+)*")
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Read headers only."""
+    try:
+        return _read_folder(path) if path.is_dir() else _read_file(path)
+    except OSError as error:
+        raise KsectError(f"{error.filename or path}: cannot be read: {error.strerror}") from None
+
+
+def _read_file(path: Path, may_be_index: bool = True) -> Checkpoint:
+    found = file_format(path)
+    if found == "json":
+        if not may_be_index:
+            raise KsectError(f"{path}: is named as a shard, but is a JSON file")
+        return _read_index(path)
+    if found == "safetensors":
+        checkpoint = read_safetensors(path)
+    else:
+        from ksect.jobs.parity.checkpoints.torch_tensors import read_torch
+
+        checkpoint = read_torch(path, zipped=found == "torch")
+    _refuse_unprintable(path, [*checkpoint.tensors, *checkpoint.metadata, *checkpoint.notes])
+    _refuse_unprintable(path, checkpoint.metadata.values())
+    return checkpoint
+
+
+def _refuse_unprintable(path: Path, texts: Iterable[str]) -> None:
+    """JSON and pickles can spell half of a surrogate pair, which no report can hold."""
+    for text in texts:
+        if not text.isascii() and re.search("[\ud800-\udfff]", text):
+            raise KsectError(f"{path}: malformed record: {text!r:.80} is not valid Unicode")
+
+
+def _read_index(path: Path) -> Checkpoint:
+    index = parse_json(read_text(path, limits.CHECKPOINT_HEADER_BYTES), str(path))
+    weight_map = index.get("weight_map") if isinstance(index, dict) else None
+    if not isinstance(weight_map, dict) or not weight_map:
+        raise KsectError(f"{path}: is not a shard index: it has no `weight_map` of names to files")
+
+    shards: dict[str, Checkpoint] = {}
+    for name, shard in weight_map.items():
+        if not isinstance(shard, str) or not shard or not shard.isprintable():
+            raise KsectError(f"{path}: malformed record: {name!r} maps to {shard!r:.80}, no file")
+        if shard not in shards:
+            shards[shard] = _read_file(_shard_path(path, shard), may_be_index=False)
+        if name not in shards[shard].tensors:
+            raise KsectError(f"{path}: puts tensor {name!r} in {shard}, which does not hold it")
+    return _joined(path, shards)
+
+
+def _shard_path(index: Path, shard: str) -> Path:
+    # By name only: in the Hugging Face cache each shard is a symlink that leads elsewhere.
+    if shard.startswith("/") or ".." in PurePosixPath(shard).parts:
+        raise KsectError(f"{index}: shard {shard!r} lies outside the index's folder")
+    if not (index.parent / shard).exists():
+        raise KsectError(f"{index}: missing shard {shard}: no such file in {index.parent}")
+    return index.parent / shard
+
+
+def _read_folder(folder: Path) -> Checkpoint:
+    names = sorted(os.listdir(folder))
+    if any(name.endswith(".distcp") for name in names):
+        raise unsupported_distcp(folder)
+    subfolders = {
+        name: weights
+        for name in names
+        if not name.startswith(".") and (folder / name).is_dir()
+        if (weights := _weight_files(folder / name))
+    }
+    weights = _weight_files(folder)
+    is_pipeline = "model_index.json" in names or any(map(_PART.fullmatch, subfolders))
+    if subfolders and is_pipeline and (not weights or "model_index.json" in names):
+        parts = {name: _prefixed(name, _read_weights(folder / name)) for name in subfolders}
+        return _joined(folder, parts)
+    if not weights:
+        advice = f"; name a subfolder, such as {folder / max(subfolders)}" if subfolders else ""
+        raise KsectError(f"{folder}: holds no safetensors file, shard index or torch file{advice}")
+    checkpoint = _read_weights(folder)
+    if subfolders:
+        checkpoint.notes.append(f"{folder}: subfolders are left out ({', '.join(subfolders)}).")
+    return checkpoint
+
+
+def _weight_files(folder: Path) -> list[str]:
+    """All that may be weights."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return []
+    patterns = ["*.distcp", "*.gguf", *(pattern for row in _WEIGHTS for pattern in row)]
+    return _matching(sorted(os.listdir(folder)), patterns)
+
+
+def _matching(names: list[str], patterns: Iterable[str]) -> list[str]:
+    return [
+        name
+        for name in names
+        if any(fnmatchcase(name, pattern) for pattern in patterns)
+        and not _NOT_WEIGHTS.fullmatch(name)
+    ]
+
+
+def _read_weights(folder: Path) -> Checkpoint:
+    names = _weight_files(folder)
+    chosen = next(filter(None, (_matching(names, row) for row in _WEIGHTS)), names[:1])
+    if len(chosen) > 1 or _SHARD.fullmatch(chosen[0]):
+        _check_shard_names(folder, chosen)
+    checkpoint = _joined(folder, {name: _read_file(folder / name) for name in chosen})
+
+    read = {Path(t.source).name for t in checkpoint.tensors.values() if isinstance(t.source, str)}
+    if unread := [name for name in names if name not in read and name not in chosen]:
+        checkpoint.notes.append(f"{folder}: read {chosen[0]}, and not {', '.join(unread[:3])}.")
+    return checkpoint
+
+
+def _check_shard_names(folder: Path, names: list[str]) -> None:
+    """Without an index, several files are one model only if they are numbered so, and all there."""
+    shards = [shard for name in names if (shard := _SHARD.fullmatch(name))]
+    if len(shards) < len(names) or len({s.group("stem", "total", "suffix") for s in shards}) > 1:
+        raise KsectError(
+            f"{folder}: holds several checkpoints and no index that joins them "
+            f"({', '.join(names[:3])}{', ...' * (len(names) > 3)}); name the file"
+        )
+    first, numbers = shards[0], {int(shard["number"]) for shard in shards}
+    # Some writers count from 0.
+    for number in range(1, int(first["total"]) + (0 not in numbers)):
+        if number not in numbers:
+            name = f"{first['stem']}-{number:0{len(first['number'])}}-of-{first['total']}"
+            raise KsectError(f"{folder}: missing shard {name}{first['suffix']}")
+
+
+def _prefixed(prefix: str, part: Checkpoint) -> Checkpoint:
+    return replace(part, tensors={f"{prefix}.{name}": t for name, t in part.tensors.items()})
+
+
+def _joined(path: Path, parts: dict[str, Checkpoint]) -> Checkpoint:
+    whole = Checkpoint()
+    for label, part in parts.items():
+        if twice := next((name for name in part.tensors if name in whole.tensors), None):
+            first = next(other for other in parts if twice in parts[other].tensors)
+            raise KsectError(f"{path}: tensor {twice!r} is in both {first} and {label}")
+        whole.tensors.update(part.tensors)
+        whole.nbytes += part.nbytes
+        whole.metadata.update(part.metadata)
+        whole.notes += part.notes
+    return whole

@@ -1,0 +1,142 @@
+"""Find the tensors in a torch file, and where in the file their elements lie.
+
+Values are then read like those of any other file. They never pass through torch's mapping, whose
+pages would stay resident, and a task that compares them needs no torch.
+"""
+
+import itertools
+import struct
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ksect.jobs import limits
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.checkpoints.tensor import DTYPES, Checkpoint, Tensor, row_major, source_of
+from ksect.jobs.parity.torch_file import load_torch_file
+
+_DTYPE_NAMES = {f"torch.{dtype.name}": name for name, dtype in DTYPES.items()}
+# Where Lightning, Megatron, DeepSpeed and most training loops keep the model's own tensors.
+_STATE_DICT_KEYS = ("state_dict", "model_state_dict", "model", "module")
+_ZIP_ENTRY_HEAD = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
+
+
+def read_torch(path: Path, zipped: bool) -> Checkpoint:
+    found: dict[str, Any] = {}
+    other_values: dict[str, None] = {}
+    for keys, value in _leaves(path, _unwrapped(load_torch_file(path))):
+        name = ".".join(keys) or "tensor"
+        if not isinstance(value, torch.Tensor):
+            other_values[name.partition(".")[0]] = None
+        elif found.setdefault(name, value) is not value:
+            raise KsectError(f"{path}: two nested tensors both have the name {name!r}")
+    if not found:
+        raise KsectError(f"{path}: holds no tensors, so it is not a checkpoint")
+
+    file_address = _file_address(path, list(found.values())) if zipped else None
+    tensors = {name: _locate(path, name, value, file_address) for name, value in found.items()}
+    notes = []
+    if other_values:
+        names = ", ".join(itertools.islice(other_values, 5)) + ", ..." * (len(other_values) > 5)
+        notes.append(f"{path}: values that are not tensors are left out ({names}).")
+    return Checkpoint(tensors, path.stat().st_size, notes=notes)
+
+
+def _unwrapped(saved: Any) -> Any:
+    """Give the model's tensors the names that they have in a bare state dict."""
+    if isinstance(saved, dict):
+        for key in _STATE_DICT_KEYS:
+            if isinstance(saved.get(key), dict):
+                rest = {name: value for name, value in saved.items() if name != key}
+                return saved if rest.keys() & saved[key].keys() else {**saved[key], **rest}
+    return saved
+
+
+def _leaves(path: Path, saved: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
+    pending: list[tuple[tuple[str, ...], Any]] = [((), saved)]
+    values = 0
+    while pending:
+        keys, value = pending.pop()
+        if not isinstance(value, dict | list | tuple):
+            yield keys, value
+            continue
+        values += len(value)
+        if len(keys) >= limits.NESTING_DEPTH:
+            raise KsectError(f"{path}: nested deeper than the limit of {limits.NESTING_DEPTH}")
+        if values > limits.TORCH_FILE_VALUES:
+            raise KsectError(f"{path}: more values than the limit of {limits.TORCH_FILE_VALUES:,}")
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        pending += reversed([((*keys, str(key)), item) for key, item in items])
+
+
+def _is_plain(tensor: Any) -> bool:
+    """Whether the storage holds the values as they are."""
+    encoded = tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
+    return tensor.layout == torch.strided and not (encoded or tensor.is_nested or tensor.is_meta)
+
+
+def _file_address(path: Path, tensors: list[Any]) -> int | None:
+    """Where torch mapped the file: the one address that puts each storage on a record of it."""
+    records = _storage_records(path)
+    storages = (tensor.untyped_storage() for tensor in tensors if _is_plain(tensor))
+    spans = sorted({(each.data_ptr(), each.nbytes()) for each in storages if each.nbytes()})
+    if not spans:
+        return None
+    candidates = [spans[0][0] - offset for offset, _ in records]
+    fitting = [
+        address
+        for address in candidates
+        if all((start - address, size) in records for start, size in reversed(spans))
+    ]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _storage_records(path: Path) -> set[tuple[int, int]]:
+    """The offset and size of each record that holds little-endian values, uncompressed."""
+    records = set()
+    with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+        for record in archive.infolist():
+            name = record.filename.partition("/")[2]
+            is_order, is_storage = name == "byteorder", name.startswith("data/")
+            if record.compress_type != zipfile.ZIP_STORED:
+                return set()
+            if is_order or is_storage:
+                file.seek(record.header_offset)
+                offset = sum(_ZIP_ENTRY_HEAD.unpack(file.read(_ZIP_ENTRY_HEAD.size))) + file.tell()
+                file.seek(offset)
+                if is_order and file.read(record.file_size) != b"little":
+                    return set()
+                if is_storage:
+                    records.add((offset, record.file_size))
+    return records
+
+
+def _locate(path: Path, name: str, tensor: Any, file_address: int | None) -> Tensor:
+    if tensor.is_meta or tensor.is_nested:
+        fault = "is on the meta device and has no values" if tensor.is_meta else "is ragged"
+        raise KsectError(f"{path}: tensor {name!r} {fault}")
+    expands = tensor.layout != torch.strided or tensor.nbytes > tensor.untyped_storage().nbytes()
+    if expands and tensor.numel() > limits.EXPANDED_TENSOR_ELEMENTS:
+        raise KsectError(
+            f"{path}: tensor {name!r} is sparse or broadcast, and has more elements than the "
+            f"limit of {limits.EXPANDED_TENSOR_ELEMENTS:,}"
+        )
+    if tensor.is_quantized:
+        tensor, file_address = tensor.dequantize(), None
+    dtype, shape = _DTYPE_NAMES.get(str(tensor.dtype)), tuple(tensor.shape)
+    if dtype is None:
+        raise KsectError(f"{path}: tensor {name!r} has the unsupported dtype {tensor.dtype}")
+    if dtype == "F4":  # torch counts pairs of elements
+        shape, file_address = (*shape[:-1], 2 * shape[-1]) if shape else (2,), None
+
+    if not tensor.numel():
+        return Tensor(dtype, shape, b"", 0, row_major(shape))
+    if file_address is not None and _is_plain(tensor):
+        offset = tensor.data_ptr() - file_address
+        return Tensor(dtype, shape, source_of(path), offset, tensor.stride())
+    dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
+    flat = dense.contiguous().as_strided((tensor.numel(),), (1,))
+    return Tensor(dtype, shape, flat.view(torch.uint8).numpy().tobytes(), 0, row_major(shape))

@@ -1,0 +1,98 @@
+"""Compare the values of pairs of tensors, in pieces that a Mapper may run anywhere.
+
+How tensors are cut, and the order in which figures add up, depend on the tensors alone. So the
+result is the same to the last bit with any Mapper and any number of threads.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import compress
+from typing import NamedTuple, TypeVar
+
+from ksect.jobs import limits
+from ksect.jobs.parity.checkpoints.blocks import BLOCK_ELEMENTS, same_bytes
+from ksect.jobs.parity.checkpoints.figures import Figures
+from ksect.jobs.parity.checkpoints.model import CheckpointOptions
+from ksect.jobs.parity.checkpoints.tensor import Tensor, tiles
+from ksect.jobs.parity.mapper import Mapper
+
+Outcome = TypeVar("Outcome")
+Pairs = dict[str, tuple[Tensor, Tensor]]
+
+TILE_BYTES = 8 * limits.MIB  # a thread's unit of work
+PIECE_BYTES = 256 * limits.MIB  # a task's
+_PIECE_TILES = 10_000
+_MOST_THREADS = 4
+
+
+class _Tile(NamedTuple):
+    name: str
+    a: Tensor
+    b: Tensor
+    rtol: float
+    atol: float
+
+
+def measure(pairs: Pairs, options: CheckpointOptions, mapper: Mapper) -> dict[str, Figures]:
+    """Figures for each pair of one shape. Pairs of equal bytes are never decoded."""
+    probed = mapper(partial(_run, _is_same), _pieces(pairs, options))
+    unequal = {name for part in probed for name, same in part if not same}
+
+    figures = dict.fromkeys(pairs, Figures())
+    if unequal:
+        to_decode = {name: pair for name, pair in pairs.items() if name in unequal}
+        for part in mapper(partial(_run, _figures), _pieces(to_decode, options)):
+            for name, more in part:
+                figures[name] = figures[name].joined(more)
+    return figures
+
+
+def _pieces(pairs: Pairs, options: CheckpointOptions) -> Iterator[list[_Tile]]:
+    piece, size = [], 0
+    for tile in _tiles(pairs, options):
+        piece.append(tile)
+        size += max(tile.a.nbytes, tile.b.nbytes)
+        if size >= PIECE_BYTES or len(piece) >= _PIECE_TILES:
+            yield piece
+            piece, size = [], 0
+    if piece:
+        yield piece
+
+
+def _tiles(pairs: Pairs, options: CheckpointOptions) -> Iterator[_Tile]:
+    for name, (a, b) in pairs.items():
+        rtol, atol = options.rtol, options.atol
+        if a.packed:
+            a, b, rtol, atol = a.as_bytes(), b.as_bytes(), 0.0, 0.0
+        for first, second in tiles(a, b, TILE_BYTES // max(a.item_bytes, b.item_bytes)):
+            yield _Tile(name, _trimmed(first), _trimmed(second), rtol, atol)
+
+
+def _trimmed(tile: Tensor) -> Tensor:
+    """A tile that travels with its data takes only its own."""
+    if isinstance(tile.source, str):
+        return tile
+    return tile._replace(source=tile.source[tile.offset : tile.offset + tile.extent], offset=0)
+
+
+def _run(work: Callable[[_Tile], Outcome], piece: list[_Tile]) -> list[tuple[str, Outcome]]:
+    # On tiles of less than a block, threads would only fight for the interpreter.
+    is_large = [tile.a.elements >= BLOCK_ELEMENTS for tile in piece]
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
+        large = iter(list(threads.map(work, compress(piece, is_large))))
+    return [
+        (tile.name, next(large) if done else work(tile))
+        for tile, done in zip(piece, is_large, strict=True)
+    ]
+
+
+def _is_same(tile: _Tile) -> bool:
+    return same_bytes(tile.a, tile.b)
+
+
+def _figures(tile: _Tile) -> Figures:
+    from ksect.jobs.parity.checkpoints.arithmetic import measure_tile
+
+    return measure_tile(tile.a, tile.b, tile.rtol, tile.atol)
