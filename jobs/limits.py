@@ -15,3 +15,4 @@ PATCHES = 1_000_000
 WORKERS = 4096
 TORCH_FILE_VALUES = 10_000_000  # tensors and other values, counted with shared containers expanded
 EXPANDED_TENSOR_ELEMENTS = 2**28  # of a sparse or broadcast tensor, which its file does not bound
+METRIC_VALUES = 20_000_000  # in the logs of one run

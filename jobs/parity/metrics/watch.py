@@ -1,0 +1,84 @@
+"""Follow a running trial's output, to stop it at the first step that diverges."""
+
+import re
+from contextlib import suppress
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.metrics.align import agree, in_order, nearest
+from ksect.jobs.parity.metrics.curves import Curves, Reading, Series, key_of_value
+from ksect.jobs.parity.metrics.model import Divergence, MetricOptions
+from ksect.jobs.parity.metrics.names import UNNAMED
+from ksect.jobs.parity.metrics.pairing import Wanted, alike, wanted_metrics
+from ksect.jobs.parity.metrics.stream import Stream
+from ksect.jobs.text import without_escapes
+
+
+class DivergenceWatch:
+    """Reports only what no later line, in this stream or another, could put right.
+
+    In the comparison of the finished logs, every value must agree with one that the reference has
+    at its step. So a value that agrees with none is final, while a missing one may yet come.
+    """
+
+    def __init__(self, reference: Curves, options: MetricOptions) -> None:
+        self._reference = reference
+        self._options = options
+        self._stream = Stream(options)
+        self._wanted: dict[str, Wanted] = {}
+        with suppress(KsectError):  # the finished comparison reports an unusable reference
+            for metric in wanted_metrics(reference, options):
+                self._wanted |= dict.fromkeys(metric.b_keys, metric)
+        self._seen: dict[tuple[str, bool], set[int]] = {}  # by key and `counted`: the steps
+        self._steps: dict[str, list[int]] = {}  # of the reference, sorted when first needed
+
+    def feed(self, line: str) -> Divergence | None:
+        """Take the stream's next whole line, with or without its end."""
+        found = None
+        for piece in re.split("[\r\n]", line) if "\r" in line else [line.removesuffix("\n")]:
+            for reading in self._stream.read(without_escapes(piece)):
+                found = found or self._judge(reading)
+        return found
+
+    def _judge(self, reading: Reading) -> Divergence | None:
+        found = []
+        for name, value in reading.values.items():
+            key = key_of_value(name)
+            if metric := self._wanted.get(key):
+                series = alike(self._reference.metrics[metric.key], reading.counted)
+                steps = self._steps_in_reference(key, metric, series, reading)
+                if steps and not any(self._has(series, step, value) for step in steps):
+                    divergence = Divergence(
+                        step=reading.step if series.counted else steps[0],
+                        metric=name if metric.key == UNNAMED and name != UNNAMED else metric.name,
+                        a=nearest(in_order(series.at(steps[0])), value)[0],
+                        b=value,
+                    )
+                    found.append(
+                        (metric.key != self._reference.main_loss(), len(found), divergence)
+                    )
+        return min(found)[2] if found else None
+
+    def _has(self, series: Series, step: int, value: float) -> bool:
+        if value == series.first[step] or value in series.others.get(step, ()):
+            return True
+        candidates = nearest(in_order(series.at(step)), value)
+        return any(agree(expected, value, self._options) for expected in candidates)
+
+    def _steps_in_reference(
+        self, key: str, metric: Wanted, series: Series, reading: Reading
+    ) -> list[int]:
+        """Every step that the finished comparison could set this reading beside."""
+        if series.counted == reading.counted:
+            return [reading.step] if reading.step in series.first else []
+        # Values without steps are aligned by position. That is certain only while this stream
+        # has left out no step, since another stream might fill it in.
+        seen = self._seen.setdefault((key, reading.counted), set())
+        if reading.step <= 1 or reading.step - 1 in seen:
+            seen.add(reading.step)
+        if reading.step not in seen:
+            return []
+        if metric.key not in self._steps:
+            self._steps[metric.key] = sorted(series.first)
+        position = reading.step - (0 not in seen)
+        step_0_may_come = not reading.counted and 0 not in seen
+        return self._steps[metric.key][position : position + 1 + step_0_may_come]
