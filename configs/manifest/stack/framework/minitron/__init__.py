@@ -1,0 +1,1 @@
+"""A training framework in miniature."""

@@ -1,0 +1,5 @@
+"""The model script."""
+
+from minitron.training import pretrain
+
+pretrain()

@@ -1,0 +1,1 @@
+"""Replacements for functions of minitron. `merge_patch_info.json` says which goes where."""
