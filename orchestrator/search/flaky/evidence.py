@@ -1,0 +1,117 @@
+"""Outcomes counted by subset, and lined up in chains of growing subsets."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ksect.jobs.subsets import Subset, prefix
+from ksect.jobs.verdict import Failure
+from ksect.orchestrator.search.protocol import Outcome
+
+Kind = tuple[Failure, str]  # a failure and its signature
+
+# A subset that has given nothing but these is taken never to give anything else.
+SKIPS_TO_BELIEVE = 2
+OTHER_FAILURES_TO_BELIEVE = 4
+
+
+@dataclass
+class Tally:
+    good: int = 0
+    skipped: int = 0
+    bad: Counter[Kind] = field(default_factory=Counter)
+
+    @property
+    def verdicts(self) -> int:
+        return self.good + self.bad.total()
+
+    def tells_of(self, kind: Kind) -> bool:
+        """A skip says nothing about `kind`, nor does another failure, which may hide it."""
+        return bool(self.good or kind in self.bad)
+
+    def is_blocked(self, kind: Kind) -> bool:
+        return bool(self.skipped or self.bad) and not self.tells_of(kind)
+
+    def retries(self) -> int:
+        """How often to try a blocked subset again before believing that it stays blocked."""
+        if self.bad:
+            return max(0, OTHER_FAILURES_TO_BELIEVE - self.bad.total() - self.skipped)
+        return max(0, SKIPS_TO_BELIEVE - self.skipped)
+
+
+class Chain:
+    """The subsets from `base` to `base | pool`. Cut `n` holds the first `n` patches of the pool.
+
+    With `at_once` the whole pool is a single link, so that there are only cuts 0 and 1.
+    """
+
+    def __init__(self, base: Subset, pool: Subset, at_once: bool) -> None:
+        self.base = base
+        self.pool = pool
+        self.top = base | pool
+        packed = np.frombuffer(pool.to_bytes(pool.bit_length() // 8 + 1, "little"), np.uint8)
+        members = np.flatnonzero(np.unpackbits(packed, bitorder="little").view(np.bool_))
+        self._links = members[-1:] if at_once else members
+        self.length = len(self._links)
+        self.tallies: dict[int, Tally] = {}
+        self.subsets_read = 0
+
+    def patch_after(self, cut: int) -> int:
+        return int(self._links[cut])
+
+    def subset(self, cut: int) -> Subset:
+        return self.base | self.pool & prefix(self.patch_after(cut - 1) + 1 if cut else 0)
+
+    def between(self, low: int, high: int) -> Subset:
+        return self.subset(high) ^ self.subset(low)
+
+    def cut_of(self, subset: Subset) -> int | None:
+        cut = int(self._links.searchsorted((subset ^ self.base).bit_length()))
+        return cut if self.subset(cut) == subset else None
+
+    def at(self, cut: int) -> Tally:
+        return self.tallies.get(cut) or Tally()
+
+    def main_kind(self) -> Kind:
+        """The commonest failure of the top subset; where that leaves a choice, of the chain."""
+        overall: Counter[Kind] = Counter()
+        for tally in self.tallies.values():
+            overall.update(tally.bad)
+        top = self.at(self.length).bad
+        return max(overall, key=lambda kind: (top[kind], overall[kind]), default=("exit", ""))
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self._tallies: defaultdict[Subset, Tally] = defaultdict(Tally)
+        self._subsets: list[Subset] = []
+        self._chains: dict[tuple[Subset, Subset, bool], Chain] = {}
+        self.outcomes = 0
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.subset not in self._tallies:
+            self._subsets.append(outcome.subset)
+        tally = self._tallies[outcome.subset]
+        self.outcomes += 1
+        if outcome.verdict == "good":
+            tally.good += 1
+        elif outcome.verdict == "skip":
+            tally.skipped += 1
+        else:
+            tally.bad[outcome.failure or "exit", outcome.signature] += 1
+
+    def of(self, subset: Subset) -> Tally:
+        return self._tallies.get(subset) or Tally()
+
+    def chain(self, base: Subset, pool: Subset, *, at_once: bool = False) -> Chain:
+        """The chain with every outcome that lies on it, whichever chain it was asked for."""
+        key = base, pool, at_once
+        if key not in self._chains:
+            self._chains[key] = Chain(*key)
+        chain = self._chains[key]
+        for subset in self._subsets[chain.subsets_read :]:
+            if (cut := chain.cut_of(subset)) is not None:
+                chain.tallies[cut] = self._tallies[subset]
+        chain.subsets_read = len(self._subsets)
+        return chain

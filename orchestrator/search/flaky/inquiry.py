@@ -1,0 +1,265 @@
+"""From the evidence to the likeliest story of the failure, and the questions it leaves open.
+
+The story is told anew after every outcome, so nothing is ever committed to. It runs ahead of
+certainty: once a culprit is likely, the list without it is already looked at.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ksect.jobs.subsets import Subset, prefix
+from ksect.orchestrator.search.flaky.blocked import (
+    first_skipped,
+    hidden_stretch,
+    last_blocked,
+    needs_of,
+    with_dependents,
+)
+from ksect.orchestrator.search.flaky.evidence import Chain, Evidence, Kind
+from ksect.orchestrator.search.flaky.posterior import Posterior
+from ksect.orchestrator.search.flaky.priors import (
+    FIRST_CULPRIT,
+    FURTHER_CULPRIT,
+    Floats,
+    Prior,
+    partner_prior,
+)
+from ksect.orchestrator.search.flaky.questions import Question
+from ksect.orchestrator.search.protocol import Problem, Purpose
+
+LIKELY = 0.5
+
+
+@dataclass
+class Culprit:
+    patch: int  # of several that fail only together, the last
+    kind: Kind
+    good: Subset
+    bad: Subset
+    rates: tuple[Floats, Floats]  # the chance of each failure rate, without and with it
+    claims: list[Question]
+    partners: Subset = 0
+    needs: Subset = 0
+    maybe_partners: Subset = 0  # it passes alone, and one of these is what it fails with
+    repaired: bool = False  # a later patch undoes the harm
+
+
+@dataclass
+class Inquiry:
+    problem: Problem
+    evidence: Evidence
+    questions: list[Question] = field(default_factory=list)  # most pressing first
+    culprits: list[Culprit] = field(default_factory=list)
+    removed: Subset = 0  # the culprits and what depends on them
+    posteriors: list[Posterior] = field(default_factory=list)  # one for each list searched
+    rest_passes: Question | None = None  # the claim that the list without `removed` has no culprit
+    hidden: Subset = 0  # patches among which trials cannot tell, and one is likely to blame
+    baseline_fails: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_baseline()
+        while self._find_next_culprit() and self.problem.find == "all":
+            pass
+        if self.baseline_fails:
+            return
+        if self.problem.find == "all":
+            for culprit in self.culprits:
+                self._find_partners(culprit)
+            for culprit in self.culprits[:-1] if self.rest_passes else ():
+                self._put_back(culprit)
+        elif self.culprits:
+            self._note_whether_rest_passes()
+
+    @property
+    def doubt(self) -> float:
+        """No less than the chance that some part of the story is wrong."""
+        return sum(question.doubt for question in self.questions)
+
+    @property
+    def tolerance(self) -> float:
+        return 1 - self.problem.confidence
+
+    def _without(self, patches: Subset) -> Chain:
+        return self.evidence.chain(0, prefix(self.problem.size) & ~patches)
+
+    def _check_baseline(self) -> None:
+        seen = self.evidence.of(0)
+        if seen.good:
+            lacking = self.problem.baseline_trials - seen.good
+        elif seen.skipped and not seen.bad:
+            lacking = seen.retries()
+        else:
+            # Even a baseline that fails every other time would have passed by then.
+            enough = math.ceil(-math.log2(max(self.tolerance, 1e-9))) + 1
+            tried = seen.verdicts + seen.skipped
+            lacking = min(enough - tried, max(self.problem.baseline_trials, 2 * tried))
+        self.baseline_fails = not seen.good and lacking <= 0
+        if lacking > 0:
+            self.questions.append(Question(self._without(0), "baseline", 0, musts=[0] * lacking))
+
+    def _find_next_culprit(self) -> bool:
+        """Search the list without `removed`. Say whether that gave one more patch to remove."""
+        prior = FURTHER_CULPRIT if self.removed else FIRST_CULPRIT
+        aside = 0  # patches whose other failure hides this one, left out while it is sought
+        while True:
+            chain = self._without(self.removed | aside)
+            if self._skips_for_want_of_patches(chain):
+                edge = first_skipped(chain)
+                if isinstance(edge, Question):
+                    self.questions.append(edge)
+                    return False
+                if aside:
+                    aside |= with_dependents(edge, self.problem.requires)
+                else:
+                    self.removed |= with_dependents(edge, self.problem.requires)
+                continue
+
+            posterior = Posterior(chain, chain.main_kind(), prior)
+            self.posteriors.append(posterior)
+            if self.baseline_fails:
+                return False
+            if (stretch := self._likely_step(posterior)) is not None:
+                self.hidden = 0
+                self._blame(posterior, stretch)
+                return True
+            if hidden := hidden_stretch(posterior):
+                self.hidden = self.hidden or hidden.patches
+                if hidden.masking_patch is None:
+                    self.questions.append(hidden.question)
+                    return False
+                aside |= with_dependents(hidden.masking_patch, self.problem.requires)
+                continue
+
+            flat = self._no_step(posterior, "remove" if self.removed else "whole")
+            self.questions.append(flat)
+            if not aside:
+                self.rest_passes = flat
+            return False
+
+    def _skips_for_want_of_patches(self, chain: Chain) -> bool:
+        top = chain.at(chain.length)
+        whole = self.evidence.of(prefix(self.problem.size))
+        return bool(top.skipped and not top.verdicts and whole.verdicts)
+
+    def _likely_step(self, posterior: Posterior) -> int | None:
+        """The stretch of the one patch that is likely to raise the rate; of several, the first."""
+        chances = posterior.steps * (posterior.widths == 1)
+        if not chances.size or chances.max() < LIKELY:
+            return None
+        sure = min(chances.max(), 1 - 2 * self.tolerance)
+        return int(np.argmax(chances >= max(sure, LIKELY)))
+
+    def _step(self, posterior: Posterior, stretch: int) -> Question:
+        """The claim that the stretch's one patch is to blame, with a pass and a failure to show."""
+        chain, (low, high) = posterior.chain, posterior.bounds(stretch)
+        musts = [] if chain.at(low).good else [low]
+        musts += [] if posterior.kind in chain.at(high).bad else [high]
+        doubt = posterior.doubt(stretch)
+        return Question(chain, "confirm", doubt, posterior, musts, deciding=(low, high))
+
+    def _no_step(self, posterior: Posterior, purpose: Purpose) -> Question:
+        chain = posterior.chain
+        top = chain.at(chain.length)
+        musts = [] if top.verdicts or top.skipped else [chain.length]
+        doubt = max(0.0, 1 - posterior.flat)
+        return Question(chain, purpose, doubt, posterior, musts, deciding=(chain.length,))
+
+    def _blame(self, posterior: Posterior, stretch: int) -> None:
+        chain, (low, high) = posterior.chain, posterior.bounds(stretch)
+        claim = self._step(posterior, stretch)
+        top = chain.at(chain.length)
+        if not top.bad and not top.skipped and chain.length not in claim.musts:
+            claim.musts = [*claim.musts, chain.length]  # the failure must be the whole list's
+        self.questions.append(claim)
+        patch = chain.patch_after(low)
+        if not self._fails_for_want_of_patches(posterior, high):
+            good, bad, rates = (
+                chain.subset(low),
+                chain.subset(high),
+                posterior.rates_around(stretch),
+            )
+            self.culprits.append(Culprit(patch, posterior.kind, good, bad, rates, [claim]))
+        self.removed |= with_dependents(patch, self.problem.requires)
+
+    def _fails_for_want_of_patches(self, posterior: Posterior, cut: int) -> bool:
+        """It always fails without the culprits, at a point that the whole list gets past."""
+        whole = self.evidence.of(prefix(self.problem.size))
+        if not self.removed or posterior.kind in whole.bad or posterior.chain.at(cut).good:
+            return False
+        if any(culprit.kind == posterior.kind for culprit in self.culprits):
+            return False
+        ran_to_the_end = any(failure == "mismatch" for failure, _ in whole.bad)
+        return bool(whole.good or (ran_to_the_end and posterior.kind[0] != "mismatch"))
+
+    def _find_partners(self, culprit: Culprit) -> None:
+        """Try the culprit alone. While that passes or cannot run, find the patch it lacks."""
+        prior = partner_prior(culprit.rates[0])
+        base = needs_of(culprit.patch, self.problem.requires) | 1 << culprit.patch
+        below = culprit.patch
+        while True:
+            pool = prefix(below) & ~self.removed & ~base
+            chain = self.evidence.chain(base, pool)
+            culprit.needs = base & ~culprit.partners & ~(1 << culprit.patch)
+            if not pool:
+                return
+            if chain.at(0).is_blocked(culprit.kind):
+                edge = last_blocked(chain, culprit.kind)
+                if not isinstance(edge, int):
+                    self.questions += [edge] if edge else []
+                    return
+                below = edge
+            else:
+                partner = self._find_partner(culprit, chain, prior)
+                if partner is None:
+                    return
+                below = partner
+            base |= needs_of(below, self.problem.requires) | 1 << below
+
+    def _find_partner(self, culprit: Culprit, chain: Chain, prior: Prior) -> int | None:
+        posterior = Posterior(chain, culprit.kind, prior)
+        if (stretch := self._likely_step(posterior)) is not None:
+            low, high = posterior.bounds(stretch)
+            claim = self._step(posterior, stretch)
+            self.questions.append(claim)
+            culprit.claims.append(claim)
+            culprit.good, culprit.bad = chain.subset(low), chain.subset(high)
+            culprit.partners |= 1 << chain.patch_after(low)
+            return chain.patch_after(low)
+        if hidden := hidden_stretch(posterior):
+            self.questions.append(hidden.question)
+            culprit.maybe_partners = hidden.patches
+            return None
+        alone = Question(chain, "confirm", max(0.0, 1 - posterior.flat), posterior, deciding=(0,))
+        self.questions.append(alone)
+        if alone.doubt > LIKELY:
+            culprit.maybe_partners = posterior.credible(self.problem.confidence)
+        return None
+
+    def _put_back(self, culprit: Culprit) -> None:
+        """Would the rest of the list fail with it? If not, a later patch repairs it."""
+        group = with_dependents(culprit.patch, self.problem.requires)
+        for other in self.culprits:
+            if other is not culprit and not other.repaired:
+                group &= ~with_dependents(other.patch, self.problem.requires)
+        if not group:
+            return
+        chain = self.evidence.chain(prefix(self.problem.size) & ~self.removed, group, at_once=True)
+        if chain.at(1).is_blocked(culprit.kind) and not chain.at(1).retries():
+            return
+        posterior = Posterior(chain, culprit.kind, FIRST_CULPRIT)
+        claim = self._no_step(posterior, "confirm")
+        if posterior.flat < LIKELY:
+            claim.doubt = posterior.flat
+        elif chain.at(1).good:
+            culprit.repaired = True
+            self.removed &= ~group
+        self.questions.append(claim)
+
+    def _note_whether_rest_passes(self) -> None:
+        """With `find: first` no trial is spent on it, but those made may have shown it."""
+        chain = self._without(self.removed)
+        self.rest_passes = self._no_step(
+            Posterior(chain, chain.main_kind(), FURTHER_CULPRIT), "remove"
+        )

@@ -1,0 +1,186 @@
+"""The flaky search in a seeded simulation: trial times, wrong names, calibration, decision time.
+
+python -m tests.benchmarks.flaky [--cases N]
+"""
+
+import argparse
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from scipy.stats import binomtest
+
+from ksect.jobs.subsets import Subset
+from ksect.orchestrator.search.flaky.search import FlakySearch
+from ksect.orchestrator.search.protocol import Outcome, Problem
+from tests.simulation import Run, simulate
+
+MAX_TRIALS = 500
+SIGNIFICANCE = 0.01
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    false_failure: float
+    false_pass: float
+    culprits: int = 1
+    goal: float | None = None  # mean trial times
+    size: int = 256
+    workers: int = 8
+    find: str = "all"
+
+
+NOISY_ROWS = [
+    Row("a good set fails 10%", 0.1, 0.0, goal=7),
+    Row("a bad set fails only 50%", 0.0, 0.5, goal=12),
+    Row("both at once", 0.1, 0.5, goal=20),
+]
+OTHER_ROWS = [
+    Row("no culprit, 10% fail", 0.1, 0.0, culprits=0),
+    Row("in fact deterministic", 0.0, 0.0),
+    Row("three culprits, 10% fail", 0.1, 0.0, culprits=3),
+    Row("two culprits of 50% each", 0.0, 0.5, culprits=2),
+    Row("1,024 commits, 16 workers, first", 0.1, 0.0, size=1024, workers=16, find="first"),
+]
+
+
+def flaky_truth(
+    rng: random.Random, false_failure: float, culprits: Mapping[Subset, float]
+) -> Callable[[Subset], Outcome]:
+    """Chance, and each culprit that a subset holds in full, fail it at a rate of their own."""
+
+    def truth(subset: Subset) -> Outcome:
+        rates = [rate for culprit, rate in culprits.items() if subset & culprit == culprit]
+        if any(rng.random() < rate for rate in [false_failure, *rates]):
+            return Outcome(subset, "bad", "exit")
+        return Outcome(subset, "good")
+
+    return truth
+
+
+@dataclass(frozen=True)
+class Case:
+    culprits: set[int]
+    run: Run
+
+    @property
+    def named(self) -> set[int]:
+        return {patch for finding in self.run.answer.culprits for patch in finding.patches}
+
+    @property
+    def answered(self) -> bool:
+        return self.run.answer.status != "inconclusive"
+
+    @property
+    def innocent(self) -> bool:
+        return bool(self.named - self.culprits)
+
+    @property
+    def wrong(self) -> bool:
+        answer = self.run.answer
+        missed = answer.complete and self.named != self.culprits
+        return self.innocent or missed or answer.status == "baseline_fails"
+
+
+def run_cases(row: Row, count: int, confidence: float = 0.99) -> list[Case]:
+    # With one culprit, a bad set passes just `false_pass` of the time, chance failures included.
+    rate = 1 - row.false_pass / (1 - row.false_failure)
+    cases = []
+    for seed in range(count):
+        rng = random.Random(f"{row.name} {confidence} {seed}")
+        culprits = set(rng.sample(range(row.size), row.culprits))
+        truth = flaky_truth(rng, row.false_failure, {1 << patch: rate for patch in culprits})
+        search = FlakySearch(Problem(row.size, find=row.find, flaky=True, confidence=confidence))
+        cases.append(Case(culprits, simulate(search, truth, row.workers, max_trials=MAX_TRIALS)))
+    return cases
+
+
+def at_most(share: float, hits: int, count: int) -> bool:
+    """Whether a one-sided binomial test lets `hits` of `count` stand as at most `share`."""
+    return not hits or binomtest(hits, count, share, alternative="greater").pvalue > SIGNIFICANCE
+
+
+def decision_times(size: int = 100_000, workers: int = 256) -> list[tuple[int, float]]:
+    """Outcomes so far and CPU seconds, for each decision of a long search with uneven trials."""
+    rng = random.Random(0)
+    times = []
+
+    class TimedSearch(FlakySearch):
+        outcomes = 0
+
+        def record(self, outcome):
+            self.outcomes += 1
+            super().record(outcome)
+
+        def plan(self, running, slots):
+            start = time.process_time()
+            plan = super().plan(running, slots)
+            times.append((self.outcomes, time.process_time() - start))
+            return plan
+
+    truth = flaky_truth(rng, 0.1, {1 << patch: 0.5 for patch in rng.sample(range(size), 2)})
+    search = TimedSearch(Problem(size, flaky=True))
+    simulate(search, truth, workers, lambda _: rng.uniform(0.8, 1.2), max_trials=2 * MAX_TRIALS)
+    return times
+
+
+def print_row(row: Row, cases: list[Case]) -> bool:
+    mean = statistics.mean(case.run.elapsed for case in cases)
+    trials = statistics.mean(case.run.trials for case in cases)
+    innocent = sum(case.innocent for case in cases)
+    unanswered = sum(not case.answered for case in cases)
+    holds = mean <= (row.goal or mean) and at_most(0.01, innocent, len(cases))
+    print(
+        f"{row.name:34}{mean:12.2f}{row.goal or '':>6}{trials:8.1f}{innocent:10}"
+        f"{sum(case.wrong for case in cases):7}{unanswered:14}  {'ok' if holds else 'MISSED'}",
+        flush=True,
+    )
+    return holds
+
+
+def print_calibration(row: Row, confidence: float, cases: list[Case]) -> bool:
+    answered = [case for case in cases if case.answered]
+    wrong = sum(case.wrong for case in answered)
+    stated = statistics.mean(case.run.answer.confidence for case in answered)
+    holds = at_most(1 - confidence, wrong, len(answered))
+    print(
+        f"{row.name:34}{confidence:6}{stated:13.4f}{1 - wrong / len(answered):8.4f}"
+        f"  {'ok' if holds else 'MISSED'}",
+        flush=True,
+    )
+    return holds
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", type=int, default=1000, help="for each row")
+    count = parser.parse_args().cases
+
+    print(f"{count} cases a row; 256 patches, 8 workers and find: all, unless the row says")
+    print(f"{'':34} trial times  goal  trials  innocent  wrong  inconclusive")
+    cases, holds = {}, []
+    for row in NOISY_ROWS + OTHER_ROWS:
+        cases[row] = run_cases(row, count)
+        holds.append(print_row(row, cases[row]))
+
+    print(f"\n{'calibration':34} asked  mean stated   right")
+    for row in NOISY_ROWS:
+        holds.append(print_calibration(row, 0.95, run_cases(row, count, 0.95)))
+        holds.append(print_calibration(row, 0.99, cases[row]))
+
+    times = decision_times()
+    seconds = [spent for _, spent in times]
+    holds.append(max(seconds) < 0.1)
+    print(
+        f"\n100,000 patches, 256 workers: {len(times)} decisions, on up to {times[-1][0]} outcomes;"
+        f" median {statistics.median(seconds) * 1000:.1f} ms, most {max(seconds) * 1000:.1f} ms"
+        f" of CPU, goal 100 ms  {'ok' if holds[-1] else 'MISSED'}"
+    )
+    return 0 if all(holds) else 1
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
