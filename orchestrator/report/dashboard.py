@@ -1,0 +1,136 @@
+"""The live display on a terminal. It always fits the screen, and leaves only warnings behind."""
+
+from collections import Counter, deque
+from collections.abc import Collection, Iterator, Sequence
+from typing import TextIO
+
+from rich.console import Console, Group, OverflowMethod, RenderableType
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from ksect.orchestrator.progress import JobProgress, Progress, WorkerProgress
+from ksect.orchestrator.report.document import tone_of
+from ksect.orchestrator.report.printable import printable
+from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.standing import job_standing, standing, timing
+from ksect.orchestrator.report.strip import strip_of
+from ksect.orchestrator.report.wording import counted, duration
+
+_STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
+_SECONDS_A_FRAME = 0.2
+_EVENTS = 4
+_MOST_ROWS = 40
+_OTHER_LINES = 9  # all that is neither an event nor a row of the table
+_WIDEST_BAR = 100
+
+
+class Dashboard:
+    """Users' text reaches rich only as `Text`, in which it reads no markup."""
+
+    def __init__(self, file: TextIO, secrets: Collection[str]) -> None:
+        self._secrets = secrets
+        self._console = Console(file=file, force_terminal=True)
+        self._live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._overflow: OverflowMethod = "crop" if self._console.options.ascii_only else "ellipsis"
+        self._events: deque[str] = deque(maxlen=_EVENTS)
+        self._next_frame = 0.0
+
+    def show(self, progress: Progress) -> None:
+        if progress.seconds >= self._next_frame:
+            self._next_frame = progress.seconds + _SECONDS_A_FRAME
+            self._live.start()
+            self._live.update(Group(*self._frame(progress)), refresh=True)
+
+    def tell(self, line: str) -> None:
+        if self._live.is_started:
+            self._events.append(line)
+        else:
+            self._console.print(self._text(line), soft_wrap=True)
+
+    def warn(self, line: str) -> None:
+        self._console.print(
+            self._text(f"warning: {line}", "yellow"), overflow="fold", no_wrap=False
+        )
+
+    def close(self) -> None:
+        self._live.stop()
+
+    def _frame(self, progress: Progress) -> Iterator[RenderableType]:
+        room = max(1, min(_MOST_ROWS, self._console.height - _OTHER_LINES - _EVENTS))
+        yield self._text(standing(progress), "bold")
+        if not progress.sweep and progress.jobs and progress.jobs[0].in_doubt:
+            yield self._bar(progress.jobs[0], min(_WIDEST_BAR, self._console.width))
+        yield self._text(timing(progress))
+        yield Text()
+        if progress.sweep:
+            yield from self._jobs(progress.jobs, room)
+        elif progress.workers:
+            yield self._workers(progress.workers, room)
+        if progress.workers and (progress.sweep or len(progress.workers) > room):
+            phases = Counter(worker.phase for worker in progress.workers).most_common()
+            counts = ", ".join(f"{count:,} {phase}" for phase, count in phases)
+            yield self._text(f"{counted(len(progress.workers), 'worker')}: {counts}")
+        if self._events:
+            yield Text()
+            yield from (self._text(event, "dim") for event in self._events)
+
+    def _bar(self, job: JobProgress, width: int) -> Text:
+        """The patch list, lit where it is in doubt."""
+        glyphs = "#+." if self._console.options.ascii_only else "█▒─"
+        strip = strip_of(job.in_doubt, range(job.patch_count), width)
+        bar = Text(strip.translate(str.maketrans("#+.", glyphs)), "yellow")
+        bar.highlight_regex(f"[{glyphs[2]}]+", "dim default")
+        return bar
+
+    def _workers(self, workers: Sequence[WorkerProgress], room: int) -> Table:
+        table = _table("Worker", "Node", "Trial", "Patches", "Phase", "Time")
+        busy_first = sorted(workers, key=lambda worker: worker.trial is None)
+        for worker in sorted(busy_first[:room], key=lambda worker: worker.worker):
+            idle = worker.trial is None
+            trial, time = ("", "") if idle else (str(worker.trial), duration(worker.seconds))
+            cells = (str(worker.worker), worker.node, trial, worker.patches, worker.phase, time)
+            table.add_row(*map(self._text, cells), style="dim" if idle else "")
+        return table
+
+    def _jobs(self, jobs: Sequence[JobProgress], room: int) -> Iterator[RenderableType]:
+        """In the file's order. Where not all fit, those that run or went wrong are kept."""
+
+        def urgency(index: int) -> tuple[bool, bool, bool]:
+            status = jobs[index].status
+            return status != "running", tone_of(status) in ("good", "plain"), status != "waiting"
+
+        table = _table("Job", "Status", "Left", "Progress")
+        table.expand = True
+        table.columns[0].max_width = self._console.width * 2 // 5
+        table.columns[-1].ratio = 1
+        for index in sorted(sorted(range(len(jobs)), key=urgency)[:room]):
+            job = jobs[index]
+            left = job.seconds_left if job.status == "running" else None
+            words = job_standing(job)
+            table.add_row(
+                self._text(job.name),
+                self._text(job.status, _STYLES[tone_of(job.status)]),
+                self._text("" if left is None else duration(left)),
+                self._text("" if words == job.status else words),
+                style="dim" if job.status == "waiting" else "",
+            )
+        yield table
+        if len(jobs) > room:
+            yield self._text(f"... and {len(jobs) - room:,} more", "dim")
+
+    def _text(self, text: str, style: str = "") -> Text:
+        encoding = self._console.encoding
+        shown = printable(redact(text, self._secrets)).encode(encoding, "backslashreplace")
+        return Text(shown.decode(encoding), style, no_wrap=True, overflow=self._overflow)
+
+
+def _table(*headers: str) -> Table:
+    columns = (Column(header, no_wrap=True) for header in headers)
+    return Table(*columns, box=None, pad_edge=False, header_style="dim")

@@ -1,0 +1,74 @@
+"""Turn any result into a document that is safe to draw."""
+
+from collections.abc import Collection, Iterable, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs.model import Result
+from ksect.orchestrator.report.document import Block, Code, Command, Document, Evidence, Line
+from ksect.orchestrator.report.printable import printable, printable_command, shortened
+from ksect.orchestrator.report.secrets import redact
+
+# Each has a module of that name in `kinds`, which is imported only when it is needed.
+_KINDS = {"bisect", "test", "sweep", "inspect", "checkpoints", "drafts", "tokenizers", "metrics"}
+_LINE_CHARACTERS = 2000
+
+
+def describe(
+    result: Result, folder: Path | None, secrets: Collection[str], *, evidence: bool = False
+) -> Document:
+    """Every string in the document is free of secrets and of control characters.
+
+    Only the answer and the notes keep their line ends, and only lines of files their tabs.
+    """
+    hidden = frozenset(secrets)
+    answer = result.detail or getattr(result, "message", None) or result.status
+    blocks = _expanded(blocks_of(result, folder), evidence)
+    return Document(
+        kind=printable(result.kind),
+        status=printable(result.status),
+        answer=printable(redact(answer, hidden), keep="\n"),
+        notes=[printable(redact(note, hidden), keep="\n") for note in result.notes],
+        blocks=[_harmless(block, hidden) for block in blocks],
+    )
+
+
+def blocks_of(result: Result, folder: Path | None) -> Iterable[Block]:
+    # A job that could not run has its kind's name, but none of its fields.
+    if result.kind not in _KINDS or type(result).model_fields["kind"].is_required():
+        return ()
+    module = import_module(f"ksect.orchestrator.report.kinds.{result.kind}")
+    return list(module.blocks(result, folder))
+
+
+def _expanded(blocks: Iterable[Block], evidence: bool) -> Iterator[Block]:
+    for block in blocks:
+        if not isinstance(block, Evidence):
+            yield block
+        elif evidence:
+            yield from _expanded(block.blocks(), evidence)
+
+
+def _harmless(part: Any, secrets: frozenset[str]) -> Any:
+    """Walk all of a block, so that a new field cannot be forgotten."""
+    match part:
+        case str():
+            return printable(redact(part, secrets))
+        case Command(title, text):
+            return Command(_harmless(title, secrets), printable_command(redact(text, secrets)))
+        case Line(number, text):
+            return Line(number, _harmless_line(text, secrets))
+        case Code(title, lines, diff):
+            return Code(
+                _harmless(title, secrets), [_harmless_line(x, secrets) for x in lines], diff
+            )
+        case tuple() if hasattr(part, "_fields"):
+            return type(part)(*(_harmless(field, secrets) for field in part))
+        case tuple() | list():
+            return [_harmless(item, secrets) for item in part]
+    return part
+
+
+def _harmless_line(line: str, secrets: frozenset[str]) -> str:
+    return printable(shortened(redact(line, secrets), _LINE_CHARACTERS), keep="\t")

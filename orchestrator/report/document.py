@@ -1,0 +1,204 @@
+"""What a result says, apart from how the terminal, HTML and Markdown draw it.
+
+No string here holds markup. Named tuples cost less to import than dataclasses do.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from ksect.jobs.subsets import Subset
+
+Tone = Literal["good", "bad", "warn", "plain"]
+
+_TONES: dict[str, Tone] = {
+    **dict.fromkeys(["pass", "no_failure", "good"], "good"),
+    **dict.fromkeys(["fail", "found", "bad"], "bad"),
+    **dict.fromkeys(["error", "inconclusive", "baseline_fails", "skip", "fault"], "warn"),
+}
+_BRIEF_ROWS = 20
+_MOST_ROWS = 1000
+
+
+def tone_of(status: str) -> Tone:
+    """The colour of a result's status or a trial's verdict."""
+    return _TONES.get(status, "plain")
+
+
+class Verbatim(NamedTuple):
+    """An id, a name or a value, in which every character counts."""
+
+    text: str
+
+
+class Status(NamedTuple):
+    text: str
+
+
+class File(NamedTuple):
+    path: str  # relative to the run folder
+
+
+class Link(NamedTuple):
+    label: "Verbatim | Status"
+    path: str  # relative to the run folder
+
+
+Cell = str | int | float | Verbatim | Status | File | Link | None
+
+
+def spell_cell(cell: Cell) -> str:
+    match cell:
+        case None:
+            return "-"
+        case str(text) | Verbatim(text) | Status(text) | File(text):
+            return text
+        case Link(label):
+            return label.text
+        case int():
+            return f"{cell:,}"
+    return f"{cell:.6g}"
+
+
+class Heading(NamedTuple):
+    text: str
+    subject: str = ""  # shown verbatim after `text`
+
+
+class Paragraph(NamedTuple):
+    text: str
+
+
+class Facts(NamedTuple):
+    rows: Sequence[tuple[str, Cell]]
+
+
+class Contrast(NamedTuple):
+    expected: str | None
+    actual: str | None
+
+
+class Table(NamedTuple):
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    left_out: int = 0
+    whole: bool = False  # even the terminal shows every row
+    folded: bool = False  # in HTML, until clicked
+
+    def first(self, count: int = _BRIEF_ROWS) -> "Table":
+        hidden = max(0, len(self.rows) - count)
+        return self._replace(rows=self.rows[:count], left_out=self.left_out + hidden)
+
+    def numeric_columns(self) -> list[bool]:
+        return [
+            any(isinstance(row[column], int | float) for row in self.rows)
+            for column in range(len(self.columns))
+        ]
+
+    def footer(self) -> str:
+        return f"... and {self.left_out:,} more in result.json" if self.left_out else ""
+
+
+def listing(
+    title: str, columns: Sequence[str], rows: Iterable[Sequence[Cell]], of: Sized
+) -> Iterator[Table]:
+    """A table of the first `rows`, which has one for each item `of` a list. None if it is empty."""
+    if len(of):
+        shown = list(islice(rows, _MOST_ROWS))
+        yield Table(f"{title} ({len(of):,})", columns, shown, len(of) - len(shown))
+
+
+def names(title: str, items: Sequence[str]) -> Iterator[Table]:
+    return listing(title, [""], ([Verbatim(item)] for item in items), items)
+
+
+class Code(NamedTuple):
+    title: str
+    lines: Sequence[str]
+    diff: bool = False
+
+
+class Command(NamedTuple):
+    title: str
+    text: str  # quoted for a shell
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+class LogPair(NamedTuple):
+    good: Line | None
+    bad: Line | None
+    differs: bool
+
+
+class SideBySide(NamedTuple):
+    title: str
+    good_log: File
+    bad_log: File
+    rows: Sequence[LogPair]
+
+
+class Series(NamedTuple):
+    name: str
+    values: Sequence[float | None]  # None and what is not finite are gaps
+
+
+class Chart(NamedTuple):
+    title: str
+    x_label: str
+    xs: Sequence[int]
+    series: Sequence[Series]
+    bar_width: int = 0  # 0: lines. Else each bar covers this many whole numbers from its x.
+    mark: int | None = None  # the x at which the series first differ
+
+
+class Charts(NamedTuple):
+    """Charts that belong side by side."""
+
+    charts: Sequence[Chart]
+
+
+class MapRow(NamedTuple):
+    trial: int
+    subset: Subset
+    outcome: str
+
+
+class TrialMap(NamedTuple):
+    title: str
+    window: range  # the positions to draw
+    rows: Sequence[MapRow]
+    marked: Sequence[int]  # positions
+
+
+class Evidence(NamedTuple):
+    """What only the HTML report has room for. It is not computed for the others."""
+
+    blocks: "Callable[[], Iterable[Block]]"
+
+
+Block = (
+    Heading
+    | Paragraph
+    | Facts
+    | Contrast
+    | Table
+    | Code
+    | Command
+    | SideBySide
+    | Charts
+    | TrialMap
+    | Evidence
+)
+
+
+class Document(NamedTuple):
+    kind: str
+    status: str
+    answer: str
+    notes: Sequence[str]
+    blocks: Sequence[Block]

@@ -1,0 +1,154 @@
+"""What a run folder holds in proof of an answer: trials, logs and the results of checks."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from ksect.jobs import subsets
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.checkpoints.model import CheckpointsResult
+from ksect.jobs.parity.drafts.model import DraftsResult
+from ksect.jobs.parity.metrics.model import MetricsResult
+from ksect.jobs.parity.tokenizers.model import TokenizersResult
+from ksect.jobs.text import read_json
+from ksect.jobs.trial.report import BUILD_LOG, CHECKS, TEST_LOG
+from ksect.orchestrator.journal import TrialRecord, read_trials, trial_folder
+from ksect.orchestrator.report.describe import blocks_of
+from ksect.orchestrator.report.document import (
+    Block,
+    Cell,
+    Code,
+    Contrast,
+    Facts,
+    File,
+    Heading,
+    Link,
+    MapRow,
+    Paragraph,
+    Status,
+    Table,
+    TrialMap,
+    Verbatim,
+)
+from ksect.orchestrator.report.kinds.metrics import curves
+from ksect.orchestrator.report.log_difference import side_by_side
+from ksect.orchestrator.report.logs import last_lines
+from ksect.orchestrator.report.wording import duration
+from ksect.orchestrator.results import Culprit
+
+_CHECKS = (MetricsResult, CheckpointsResult, DraftsResult, TokenizersResult)
+_LOG_END_LINES = 15
+_MOST_TRIALS = 2000
+_CLOSE_UP = 60  # patches
+_MOST_CLOSE_UPS = 3
+
+
+def log_end(title: str, folder: Path, log: str | None) -> Iterator[Code]:
+    if log and (lines := last_lines(folder / log, _LOG_END_LINES)):
+        yield Code(title, lines)
+
+
+def check_results(folder: Path, trial: int) -> Iterator[Block]:
+    """The loss curves of a trial, and the tables of each other check that it failed."""
+    for model in _CHECKS:
+        kind = model.model_fields["kind"].default
+        try:
+            result = model.model_validate(
+                read_json(trial_folder(folder, trial) / CHECKS / f"{kind}.json")
+            )
+        except (KsectError, ValidationError):
+            continue
+        if isinstance(result, MetricsResult):
+            yield from curves(result, "reference", f"trial {trial}")
+        elif result.status == "fail":
+            yield Heading(f"Trial {trial} against the reference: {kind}")
+            yield Paragraph(result.detail)
+            yield from blocks_of(result, None)
+
+
+class Trials:
+    """A bisection's journal. A report is still worth having where that is lost or damaged."""
+
+    def __init__(self, folder: Path, patch_count: int) -> None:
+        self._folder = folder
+        self._patch_count = patch_count
+
+    @cached_property
+    def _trials(self) -> dict[int, tuple[TrialRecord, subsets.Subset]]:
+        try:
+            return {
+                record.trial: (record, subsets.decode(record.subset, self._patch_count))
+                for record in sorted(read_trials(self._folder), key=lambda record: record.trial)
+            }
+        except (KsectError, ValueError, OSError):
+            return {}
+
+    def against(self, culprit: Culprit) -> Iterator[Block]:
+        if proof := [t for t in culprit.good_trials + culprit.bad_trials if t in self._trials]:
+            yield self._table("The trials that prove it", proof)
+        if culprit.good_log and culprit.bad_log:
+            yield from side_by_side(
+                self._folder, culprit.good_log, culprit.bad_log, culprit.expected, culprit.actual
+            )
+        if culprit.bad_trials:
+            yield from check_results(self._folder, culprit.bad_trials[0])
+
+    def failure_of_nobody(self, status: str) -> Iterator[Block]:
+        """Without a culprit, the reader's next question is how the baseline or the list failed."""
+        baseline = status == "baseline_fails"
+        wanted = 0 if baseline else subsets.prefix(self._patch_count)
+        for record, subset in self._trials.values() if status != "no_failure" else ():
+            if subset == wanted and (report := record.report) and report.verdict != "good":
+                log = self._log(record)
+                yield Heading("The baseline" if baseline else "The whole list")
+                facts: list[tuple[str, Cell]] = [("Failure", f"{report.failure}: {report.detail}")]
+                yield Facts([*facts, ("Log", File(log))] if log else facts)
+                if report.expected is not None or report.actual is not None:
+                    yield Contrast(report.expected, report.actual)
+                if baseline:
+                    yield from log_end("The end of its log", self._folder, log)
+                return
+
+    def overview(self, marked: Sequence[int]) -> Iterator[Block]:
+        shown = list(self._trials)[-_MOST_TRIALS:]
+        if not shown or not self._patch_count:
+            return
+        rows = [MapRow(t, self._trials[t][1], _outcome(self._trials[t][0])) for t in shown]
+        yield TrialMap("Trials over the patch list", range(self._patch_count), rows, marked)
+        for position in marked[:_MOST_CLOSE_UPS] if self._patch_count > 5 * _CLOSE_UP else ():
+            start = max(0, min(position - _CLOSE_UP // 2, self._patch_count - _CLOSE_UP))
+            whole = subsets.span(start, start + _CLOSE_UP)
+            if near := [row for row in rows if row.subset & whole not in (0, whole)]:
+                title = f"Close to patch {position + 1:,}: the last trials that divide it"
+                yield TrialMap(title, range(start, start + _CLOSE_UP), near[-30:], marked)
+        title = "All" if len(shown) == len(self._trials) else "The last"
+        yield self._table(f"{title} {len(shown):,} trials", shown)._replace(folded=True)
+
+    def _table(self, title: str, trials: Sequence[int]) -> Table:
+        columns = ["Trial", "Verdict", "Patches", "Purpose", "Node", "Time", "Detail"]
+        return Table(title, columns, [self._row(*self._trials[trial]) for trial in trials])
+
+    def _row(self, record: TrialRecord, subset: subsets.Subset) -> list[Cell]:
+        number, log = Verbatim(str(record.trial)), self._log(record)
+        scattered = len(record.subset) > 40 or record.subset.startswith("z")
+        return [
+            Link(number, log) if log else number,
+            Status(_outcome(record)),
+            Verbatim(f"{subset.bit_count():,} scattered" if scattered else record.subset or "none"),
+            record.purpose,
+            Verbatim(record.node),
+            Verbatim(duration(record.seconds)),
+            record.report.detail if record.report else record.fault or "",
+        ]
+
+    def _log(self, record: TrialRecord) -> str | None:
+        logs = (trial_folder(Path(), record.trial) / name for name in (TEST_LOG, BUILD_LOG))
+        return next((str(log) for log in logs if (self._folder / log).is_file()), None)
+
+
+def _outcome(record: TrialRecord) -> str:
+    if record.report:
+        return record.report.verdict
+    return "unfinished" if record.state == "started" else record.state

@@ -1,0 +1,51 @@
+"""JUnit XML for CI: one test case for a job, or for each job of a sweep."""
+
+from collections.abc import Collection
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from ksect.jobs.model import Result
+from ksect.orchestrator.report.describe import describe
+from ksect.orchestrator.report.document import tone_of
+from ksect.orchestrator.report.printable import printable
+from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.terminal import as_text
+
+
+def as_junit(result: Result, folder: Path, secrets: Collection[str]) -> str:
+    suite = Element("testsuite")
+
+    def harmless(text: str) -> str:
+        return printable(redact(text, secrets))
+
+    def add_case(name: str, job: Result, job_folder: str, seconds: float) -> None:
+        kind = harmless(f"ksect.{job.kind}")
+        case = SubElement(suite, "testcase", classname=kind, name=harmless(name))
+        case.set("time", f"{seconds:.3f}")
+        if (tone := tone_of(job.status)) != "good":
+            document = describe(job, folder / job_folder, secrets)
+            problem = SubElement(case, "failure" if tone == "bad" else "error")
+            problem.attrib = {"type": document.status, "message": document.answer}
+            problem.text = as_text(document, harmless(job_folder))
+
+    seconds = getattr(result, "seconds", 0.0)
+    if jobs := getattr(result, "jobs", None):
+        from ksect.orchestrator.report.kinds.sweep import job_title
+
+        for row in jobs:
+            add_case(job_title(row), row.result, row.folder, row.seconds)
+    else:
+        add_case(result.kind, result, "", seconds)
+
+    suite.attrib = {
+        "name": harmless(getattr(result, "name", None) or f"ksect {result.kind}"),
+        "tests": str(len(suite)),
+        "failures": str(len(suite.findall("*/failure"))),
+        "errors": str(len(suite.findall("*/error"))),
+        "time": f"{seconds:.3f}",
+    }
+    suites = Element("testsuites", suite.attrib)
+    suites.append(suite)
+    suite.set("skipped", "0")
+    indent(suites)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(suites, encoding="unicode")}\n'

@@ -1,0 +1,98 @@
+"""A bisection: each culprit with its proof, then the search as a whole."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from ksect.orchestrator.report import evidence
+from ksect.orchestrator.report.document import (
+    Block,
+    Cell,
+    Code,
+    Command,
+    Contrast,
+    Evidence,
+    Facts,
+    File,
+    Heading,
+    Verbatim,
+    names,
+)
+from ksect.orchestrator.report.kinds.test import coverage_blocks
+from ksect.orchestrator.report.wording import counted, duration, percent
+from ksect.orchestrator.results import BisectResult, Culprit
+
+_PATCH_LINES = 600
+
+
+def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
+    trials = evidence.Trials(folder, result.patch_count) if folder else None
+    for number, culprit in enumerate(result.culprits, 1):
+        title = "Culprit" if len(result.culprits) == 1 else f"Culprit {number}"
+        yield Heading(title, " + ".join(culprit.patches))
+        yield Facts(list(_culprit_facts(culprit, result.patch_count)))
+        if culprit.expected is not None or culprit.actual is not None:
+            yield Contrast(culprit.expected, culprit.actual)
+        if culprit.reproduce:
+            yield Command("Reproduce it", culprit.reproduce)
+        for patch, text in zip(culprit.patches, culprit.texts, strict=False):
+            if text.strip() not in ("", patch):
+                yield _patch("The patch" if len(culprit.patches) == 1 else patch, text)
+        if trials:
+            yield Evidence(partial(trials.against, culprit))
+    if trials and not result.culprits:
+        yield from trials.failure_of_nobody(result.status)
+    yield from names("Suspects that could not be told apart", result.suspects)
+
+    yield Heading("The search")
+    yield Facts(list(_search_facts(result)))
+    if result.remove != [patch for culprit in result.culprits for patch in culprit.patches]:
+        yield from names("The whole list passes without", result.remove)
+    if result.resume:
+        yield Command("Carry on", result.resume)
+    if trials:
+        marked = [position - 1 for culprit in result.culprits for position in culprit.positions]
+        yield Evidence(partial(trials.overview, marked))
+    yield from coverage_blocks(result.coverage, folder)
+
+
+def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[tuple[str, Cell]]:
+    if culprit.positions:
+        places = " and ".join(f"{position:,}" for position in culprit.positions)
+        together = "; they fail only together" if len(culprit.positions) > 1 else ""
+        yield "Position", f"{places} of {patch_count:,}{together}"
+    yield "Failure", f"{culprit.failure}: {culprit.detail}" if culprit.detail else culprit.failure
+    if culprit.needs:
+        yield "Needs", Verbatim(", ".join(culprit.needs))
+    if culprit.good_trials and culprit.bad_trials:
+        good, bad = counted(len(culprit.good_trials), "good trial"), len(culprit.bad_trials)
+        yield "Proof", f"{good} without it, {bad:,} bad with it"
+    if culprit.good_log:
+        yield "Good log", File(culprit.good_log)
+    if culprit.bad_log:
+        yield "Bad log", File(culprit.bad_log)
+
+
+def _patch(title: str, text: str) -> Code:
+    lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
+    if len(lines) > _PATCH_LINES:
+        lines[_PATCH_LINES:] = [f"... and {counted(len(lines) - _PATCH_LINES, 'more line')}"]
+    return Code(title, lines, diff=True)
+
+
+def _search_facts(result: BisectResult) -> Iterator[tuple[str, Cell]]:
+    yield "Patches", result.patch_count
+    yield "Trials", result.trials
+    yield "Time", duration(result.seconds)
+    if result.culprits and result.complete:
+        yield (
+            "Complete",
+            f"yes: the whole list passes without {counted(len(result.remove), 'patch', 'patches')}",
+        )
+    elif result.culprits:
+        yield "Complete", "no: the rest of the list was not seen to pass"
+    if result.confidence is not None:
+        yield "Confidence", percent(result.confidence)
+    if result.rates:
+        yield "False failures", percent(result.rates.false_failure)
+        yield "False passes", percent(result.rates.false_pass)

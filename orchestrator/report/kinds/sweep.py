@@ -1,0 +1,82 @@
+"""A sweep: one row for each job, and a grid for each matrix."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+from ksect.orchestrator.report.document import (
+    Block,
+    Cell,
+    Command,
+    Evidence,
+    Facts,
+    Link,
+    Status,
+    Table,
+    Verbatim,
+)
+from ksect.orchestrator.report.wording import duration
+from ksect.orchestrator.results import SweepResult, SweepRow
+
+_GRID_COLUMNS = 12
+
+
+def blocks(result: SweepResult, folder: Path | None) -> Iterator[Block]:
+    statuses = Counter(row.status for row in result.jobs)
+    yield Facts(
+        [
+            ("Sweep", Verbatim(result.name)),
+            ("Jobs", ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())),
+            ("Time", duration(result.seconds)),
+        ]
+    )
+    yield Evidence(partial(_grids, result.jobs))
+    rows: list[list[Cell]] = [
+        [
+            _linked(Status(row.status), row),
+            _linked(Verbatim(job_title(row)), row),
+            row.result.detail or getattr(row.result, "message", None) or "",
+        ]
+        for row in result.jobs
+    ]
+    yield Table("Jobs", ["Status", "Job", "Result"], rows, whole=True)
+    if result.resume:
+        yield Command("Carry on", result.resume)
+
+
+def job_title(row: SweepRow) -> str:
+    return f"{row.name} [{_params(row, list(row.params))}]" if row.params else row.name
+
+
+def _params(row: SweepRow, keys: Sequence[str]) -> str:
+    return ", ".join(f"{key}={_spelt(row.params.get(key))}" for key in keys)
+
+
+def _spelt(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+
+
+def _linked(label: Verbatim | Status, row: SweepRow) -> Cell:
+    return Link(label, f"{row.folder}/report.html") if row.folder else label
+
+
+def _grids(jobs: Sequence[SweepRow]) -> Iterator[Table]:
+    """The key with the fewest values runs across, and the others down."""
+    by_name: dict[str, list[SweepRow]] = defaultdict(list)
+    for row in jobs:
+        by_name[row.name].append(row)
+    for name, rows in by_name.items():
+        values = {key: dict.fromkeys(_params(r, [key]) for r in rows) for key in rows[0].params}
+        if len(values) < 2:
+            continue
+        across = min(values, key=lambda key: (len(values[key]) == 1, len(values[key])))
+        if len(values[across]) > _GRID_COLUMNS:
+            continue
+        down = [key for key in values if key != across]
+        grid: dict[str, dict[str, Cell]] = defaultdict(dict)
+        for row in rows:
+            grid[_params(row, down)][_params(row, [across])] = _linked(Status(row.status), row)
+        lines = [[Verbatim(label), *map(line.get, values[across])] for label, line in grid.items()]
+        yield Table(name, ["", *values[across]], lines, whole=True)

@@ -1,0 +1,53 @@
+"""Show a run as it goes: a live display on a terminal, and plain lines anywhere else."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from ksect.orchestrator.progress import Progress, Watcher
+from ksect.orchestrator.report.printable import printable
+from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.standing import standing, timing
+from ksect.orchestrator.report.terminal import is_terminal, write_text
+
+_LEAST_SECONDS_APART = 5
+_MOST_SECONDS_APART = 60
+
+
+@contextmanager
+def watch(file: TextIO, secrets: Collection[str] = ()) -> Iterator[Watcher]:
+    if not is_terminal(file):
+        yield _PlainLines(file, secrets)
+        return
+    from ksect.orchestrator.report.dashboard import Dashboard
+
+    dashboard = Dashboard(file, secrets)
+    try:
+        yield dashboard
+    finally:
+        dashboard.close()
+
+
+class _PlainLines:
+    """Every event, and now and then where the run stands."""
+
+    def __init__(self, file: TextIO, secrets: Collection[str]) -> None:
+        self._file = file
+        self._secrets = secrets
+        self._said = ""
+        self._said_at = 0.0
+
+    def show(self, progress: Progress) -> None:
+        silence = progress.seconds - self._said_at
+        if silence < _LEAST_SECONDS_APART:
+            return
+        state = standing(progress)
+        if state != self._said or silence >= _MOST_SECONDS_APART:
+            self._said, self._said_at = state, progress.seconds
+            self.tell(f"{state}; {timing(progress)}")
+
+    def tell(self, line: str) -> None:
+        write_text(self._file, printable(redact(line, self._secrets)) + "\n")
+
+    def warn(self, line: str) -> None:
+        self.tell(f"warning: {line}")

@@ -1,0 +1,83 @@
+"""`--plot`: the charts of a result as a PNG file."""
+
+import math
+import os
+import tempfile
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Result
+from ksect.orchestrator.report.describe import describe
+from ksect.orchestrator.report.document import Chart, Charts
+from ksect.orchestrator.report.printable import shortened
+from ksect.orchestrator.report.svg_chart import drawable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PAIR_COLOURS = ("#1f63c6", "#d9600f")
+_SINGLE_COLOUR = "#7a4fd0"
+
+
+def save_plot(result: Result, path: Path, secrets: Collection[str] = ()) -> None:
+    blocks = describe(result, None, secrets).blocks
+    charts = [chart for block in blocks if isinstance(block, Charts) for chart in block.charts]
+    if not charts:
+        raise KsectError(f"{path}: this result has nothing to plot")
+    columns = min(2, len(charts))
+    rows = math.ceil(len(charts) / columns)
+    with _writable_cache(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        from matplotlib import rc_context
+        from matplotlib.figure import Figure
+
+        with rc_context({"text.parse_math": False, "text.usetex": False}):
+            figure = Figure(figsize=(6 * columns, 3.6 * rows), dpi=110, layout="constrained")
+            for number, chart in enumerate(charts, 1):
+                _draw(chart, figure.add_subplot(rows, columns, number))
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                figure.savefig(path, format="png")
+            except OSError as error:
+                raise KsectError(f"{path}: cannot be written: {error.strerror}") from None
+
+
+@contextmanager
+def _writable_cache() -> Iterator[None]:
+    """matplotlib keeps a list of fonts in the home folder, and complains if it cannot."""
+    if "MPLCONFIGDIR" in os.environ or os.access(os.path.expanduser("~"), os.W_OK):
+        yield
+        return
+    with tempfile.TemporaryDirectory(prefix="ksect-plot-") as folder:
+        os.environ["MPLCONFIGDIR"] = folder
+        try:
+            yield
+        finally:
+            del os.environ["MPLCONFIGDIR"]
+
+
+def _draw(chart: Chart, axes: "Axes") -> None:
+    colours = _PAIR_COLOURS if len(chart.series) > 1 else (_SINGLE_COLOUR,)
+    for index, (series, colour) in enumerate(zip(chart.series, colours, strict=True)):
+        ys = [y if y is not None and drawable(y) else math.nan for y in series.values]
+        if chart.bar_width:
+            lefts = [x - 0.5 for x in chart.xs]
+            axes.bar(
+                lefts, ys, chart.bar_width, align="edge", color=colour, alpha=0.6, label=series.name
+            )
+        else:
+            marker = "." if len(ys) <= 50 else ""
+            width = 1.2 if index else 2.2  # where the curves are equal, both still show
+            axes.plot(chart.xs, ys, marker=marker, color=colour, lw=width, label=series.name)
+    if chart.mark is not None:
+        axes.axvline(chart.mark, color="black", ls=":", label=f"first difference: {chart.mark:,}")
+    axes.set_title(shortened(chart.title, 60), loc="left")
+    axes.set_xlabel(chart.x_label)
+    axes.locator_params(axis="x", integer=True)
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)

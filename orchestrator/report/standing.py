@@ -1,0 +1,38 @@
+"""Where a run stands, in words."""
+
+from collections import Counter
+
+from ksect.jobs.subsets import spell
+from ksect.orchestrator.progress import JobProgress, Progress
+from ksect.orchestrator.report.wording import counted, duration
+
+UNFINISHED = ("running", "waiting")
+
+
+def standing(progress: Progress) -> str:
+    if len(progress.jobs) == 1 and not progress.sweep:
+        return job_standing(progress.jobs[0])
+    statuses = Counter(job.status for job in progress.jobs)
+    done = len(progress.jobs) - sum(statuses[status] for status in UNFINISHED)
+    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
+    return f"{done:,} of {counted(len(progress.jobs), 'job')} done" + (counts and f" ({counts})")
+
+
+def job_standing(job: JobProgress) -> str:
+    if job.status != "running" or not job.trials:
+        return job.detail or job.status
+    parts = [job.detail, f"{counted(job.trials, 'trial')}, {job.running:,} running"]
+    if doubt := job.in_doubt:
+        few_stretches = (doubt & ~(doubt << 1)).bit_count() <= 3
+        where = f" ({spell(doubt)})" if few_stretches else ""
+        parts.insert(1, f"{doubt.bit_count():,} of {job.patch_count:,} in doubt{where}")
+    return "; ".join(filter(None, parts))
+
+
+def timing(progress: Progress) -> str:
+    """No estimate is made while jobs wait their turn."""
+    spent = f"{duration(progress.seconds)} so far"
+    left = [job.seconds_left for job in progress.jobs if job.status in UNFINISHED]
+    if not left or None in left:
+        return spent
+    return f"{spent}, about {duration(max(seconds or 0 for seconds in left))} left"

@@ -1,0 +1,100 @@
+"""Line and bar charts as inline SVG, since importing matplotlib takes longer than most checks."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from markupsafe import Markup
+
+from ksect.orchestrator.report.document import Chart
+from ksect.orchestrator.report.tags import tag
+
+_WIDTH, _HEIGHT = 520, 250
+_LEFT, _RIGHT, _TOP, _BOTTOM = 68, 500, 12, 208
+
+
+class _Axis:
+    """Maps values to pixels, with room for round ticks."""
+
+    def __init__(self, values: Sequence[float], start: int, end: int, *, whole: bool) -> None:
+        low, high = min(values, default=0), max(values, default=1)
+        if high - low <= max(abs(low) * 1e-12, 1e-300):
+            margin = 1 if whole else max(abs(low) / 10, 1e-300 if low else 1)
+            low, high = low - (margin if low else 0), high + margin
+        self._low, self._high, self._start, self._end = low, high, start, end
+        unit = 10 ** math.floor(math.log10((high - low) / 6))
+        step = next(
+            unit * times for times in (1, 2, 5, 10, 20) if (high - low) / (unit * times) <= 6
+        )
+        self._step = max(step, 1) if whole else step
+
+    def pixel(self, value: float) -> float:
+        share = (value - self._low) / (self._high - self._low)
+        return self._start + share * (self._end - self._start)
+
+    def ticks(self) -> Iterator[tuple[float, str]]:
+        largest = max(abs(self._low), abs(self._high))
+        digits = max(1, math.floor(math.log10(largest)) - math.floor(math.log10(self._step)) + 1)
+        for count in range(math.ceil(self._low / self._step), int(self._high // self._step) + 1):
+            value = count * self._step
+            ordinary = self._step >= 1 and largest < 1e7
+            yield self.pixel(value), f"{value:,.0f}" if ordinary else f"{value:.{digits}g}"
+
+
+def drawable(value: float | None) -> bool:
+    """Neither missing, nor NaN, nor so large that an axis around it would overflow."""
+    return value is not None and abs(value) < 1e300
+
+
+def draw_chart(chart: Chart) -> Markup:
+    ys = [y for series in chart.series for y in series.values if y is not None and drawable(y)]
+    xs: list[float] = [*chart.xs]
+    if chart.bar_width:
+        xs = [min(xs, default=0) - 0.5, max(xs, default=0) + chart.bar_width - 0.5]
+        ys.append(0)
+    x_axis = _Axis(xs, _LEFT, _RIGHT, whole=True)
+    y_axis = _Axis(ys, _BOTTOM, _TOP, whole=all(isinstance(y, int) for y in ys))
+    parts = list(_grid(chart, x_axis, y_axis))
+    draw = _bars if chart.bar_width else _line
+    for index, series in enumerate(chart.series):
+        points = list(zip(chart.xs, series.values, strict=True))
+        css = f"{'bars' if chart.bar_width else 'line'} {_colour(chart, index)}"
+        parts.append(tag("path", css=css, d="".join(draw(points, chart.bar_width, x_axis, y_axis))))
+    keys = [tag("span", s.name, css=f"key {_colour(chart, i)}") for i, s in enumerate(chart.series)]
+    if chart.mark is not None:
+        x = x_axis.pixel(chart.mark)
+        parts.append(tag("path", css="marker", d=f"M{x:.1f} {_TOP}V{_BOTTOM}"))
+        keys.append(tag("span", f"first difference: {chart.mark:,}", css="key mark"))
+    svg = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label=chart.title)
+    return tag("figure", tag("figcaption", tag("b", chart.title), *keys), svg)
+
+
+def _colour(chart: Chart, index: int) -> str:
+    return "single" if len(chart.series) == 1 else ("first", "second")[index % 2]
+
+
+def _grid(chart: Chart, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
+    for y, label in y_axis.ticks():
+        yield tag("path", css="grid", d=f"M{_LEFT} {y:.1f}H{_RIGHT}")
+        yield tag("text", label, x=_LEFT - 8, y=y + 4, text_anchor="end")
+    for x, label in x_axis.ticks():
+        yield tag("text", label, x=x, y=_BOTTOM + 18, text_anchor="middle")
+    yield tag("text", chart.x_label, x=(_LEFT + _RIGHT) // 2, y=_HEIGHT - 6, text_anchor="middle")
+
+
+_Points = Sequence[tuple[int, float | None]]
+
+
+def _line(points: _Points, _: int, x_axis: _Axis, y_axis: _Axis) -> Iterator[str]:
+    for present, run in groupby(points, lambda point: drawable(point[1])):
+        if present:
+            pixels = [f"{x_axis.pixel(x):.1f} {y_axis.pixel(y or 0):.1f}" for x, y in run]
+            yield "M" + "L".join(pixels) + ("m-2 0h4" if len(pixels) == 1 else "")
+
+
+def _bars(points: _Points, width: int, x_axis: _Axis, y_axis: _Axis) -> Iterator[str]:
+    for x, y in points:
+        if y and drawable(y):
+            left, right = (x_axis.pixel(x - 0.5 + width * share) for share in (0.06, 0.94))
+            top = min(y_axis.pixel(y), _BOTTOM - 1)  # one record in a million still shows
+            yield f"M{left:.1f} {_BOTTOM}V{top:.1f}H{right:.1f}V{_BOTTOM}z"

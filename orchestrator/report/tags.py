@@ -1,0 +1,18 @@
+"""Build HTML and SVG in which every plain string is escaped."""
+
+from collections.abc import Iterable
+
+from markupsafe import Markup, escape
+
+
+def joined(parts: Iterable[object]) -> Markup:
+    return Markup("".join(map(escape, parts)))
+
+
+def tag(name: str, *children: object, css: str = "", **attributes: object) -> Markup:
+    """`css` is the class, and an underscore in an attribute's name is a hyphen."""
+    spelt = f' class="{escape(css)}"' if css else ""
+    for key, value in attributes.items():
+        shown = f"{value:.1f}" if isinstance(value, float) else escape(value)
+        spelt += f' {key.replace("_", "-")}="{shown}"'
+    return Markup(f"<{name}{spelt}>{''.join(map(escape, children))}</{name}>")

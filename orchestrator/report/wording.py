@@ -1,0 +1,33 @@
+"""Figures as people say them."""
+
+
+def counted(count: int, singular: str, plural: str = "") -> str:
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f} s"
+    minutes, whole_seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes:02d} min"
+    return f"{minutes} min {whole_seconds:02d} s" if minutes else f"{whole_seconds} s"
+
+
+def byte_size(count: int) -> str:
+    for power, unit in ((40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if count >> power:
+            return f"{count / 2**power:.1f} {unit}"
+    return f"{count} B"
+
+
+def percent(share: float | None) -> str:
+    """Never rounds to all or to nothing."""
+    if share is None:
+        return "-"
+    if 0.9999 < share < 1:
+        return "over 99.99%"
+    if 0 < share < 0.0001:
+        return "under 0.01%"
+    return f"{round(share * 100, 2):g}%"
