@@ -14,12 +14,16 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ksect.jobs.parity.checkpoints.blocks import BLOCK_ELEMENTS, blocks
+from ksect.jobs.parity.checkpoints.blocks import blocks
 from ksect.jobs.parity.checkpoints.figures import Figures
 from ksect.jobs.parity.checkpoints.tensor import DTYPES, Tensor
 
 Array = NDArray[Any]
 
+# In elements. A quick block fits the shared cache, yet its steps are long enough that threads
+# seldom wait for the interpreter. An exact one has many temporaries, which fit a core's own cache.
+_BLOCK = 512 * 1024
+_EXACT_BLOCK = 8 * 1024
 _ROW = 256  # elements that are added in float32; the rows' sums are added in float64
 _SMALLEST_SQUARES = 1e-24  # below this, terms that underflow in float32 could matter
 
@@ -28,8 +32,8 @@ class _Scratch(threading.local):
     """Kept by each thread: fresh memory for every step would cost more than the arithmetic."""
 
     def __init__(self) -> None:
-        self.float32 = np.empty((3, BLOCK_ELEMENTS), np.float32)
-        self.float64 = np.empty((2, BLOCK_ELEMENTS), np.float64)
+        self.float32 = np.empty((3, _BLOCK), np.float32)
+        self.float64 = np.empty((2, _BLOCK), np.float64)
 
 
 _scratch = _Scratch()
@@ -37,32 +41,47 @@ _scratch = _Scratch()
 
 def measure_tile(a: Tensor, b: Tensor, rtol: float, atol: float) -> Figures:
     total = Figures()
-    floats = all(tile.dtype.startswith(("F", "BF")) and tile.dtype != "F64" for tile in (a, b))
     with np.errstate(all="ignore"):
-        for raw_a, raw_b in zip(blocks(a), blocks(b), strict=True):
-            figures = None
-            if floats and len(raw_a) == BLOCK_ELEMENTS * a.item_bytes:
-                figures = _quick(*_as_float32(raw_a, a.dtype, raw_b, b.dtype), rtol, atol)
-            if figures is None:
-                figures = _exact(_decode(raw_a, a.dtype), _decode(raw_b, b.dtype), rtol, atol)
-            total = total.joined(figures)
+        for raw_a, raw_b in zip(blocks(a, _BLOCK), blocks(b, _BLOCK), strict=True):
+            block_a = np.frombuffer(raw_a, _storage_type(a.dtype))
+            block_b = np.frombuffer(raw_b, _storage_type(b.dtype))
+            done = 0
+            if len(block_a) > _EXACT_BLOCK and _fits_float32(a.dtype) and _fits_float32(b.dtype):
+                rows = slice(len(block_a) // _ROW * _ROW)
+                decoded = _as_float32(block_a[rows], a.dtype, block_b[rows], b.dtype)
+                if figures := _quick(*decoded, rtol, atol):
+                    total, done = total.joined(figures), rows.stop
+            for start in range(done, len(block_a), _EXACT_BLOCK):
+                part = slice(start, start + _EXACT_BLOCK)
+                decoded = _decode(block_a[part], a.dtype), _decode(block_b[part], b.dtype)
+                total = total.joined(_exact(*decoded, rtol, atol))
     return total
 
 
-def _decode(raw: bytearray, dtype: str) -> Array:
+def _fits_float32(dtype: str) -> bool:
+    return dtype in ("BF16", "F16", "F32") or dtype.startswith("F8")
+
+
+def _storage_type(dtype: str) -> str:
+    """Types that `_decode` takes apart are read as unsigned integers."""
+    is_encoded = dtype in ("BOOL", "BF16") or dtype.startswith("F8")
+    return f"uint{DTYPES[dtype].bits}" if is_encoded else DTYPES[dtype].name
+
+
+def _decode(raw: Array, dtype: str) -> Array:
     if dtype == "BOOL":
-        return np.frombuffer(raw, np.uint8) != 0
+        return raw.astype(bool)
     if dtype == "BF16":
-        return (np.frombuffer(raw, np.uint16).astype(np.uint32) << 16).view(np.float32)
+        return (raw.astype(np.uint32) << 16).view(np.float32)
     if dtype.startswith("F8"):
-        return _float8_values(dtype).take(np.frombuffer(raw, np.uint8))
-    return np.frombuffer(raw, DTYPES[dtype].name)
+        return _float8_values(dtype).take(raw)
+    return raw
 
 
 @cache
 def _float8_values(dtype: str) -> Array:
-    codes = np.arange(256, dtype=np.uint8)
-    return codes.view(getattr(ml_dtypes, DTYPES[dtype].name)).astype(np.float32)
+    codes: Array = np.arange(256, dtype=np.uint8).view(getattr(ml_dtypes, DTYPES[dtype].name))
+    return codes.astype(np.float32)
 
 
 def _exact(stored_a: Array, stored_b: Array, rtol: float, atol: float) -> Figures:
@@ -101,15 +120,13 @@ def _split(values: Array) -> tuple[Array, Array]:
     return (values - low).astype(np.float64), low.astype(np.float64)
 
 
-def _as_float32(
-    raw_a: bytearray, dtype_a: str, raw_b: bytearray, dtype_b: str
-) -> tuple[Array, Array]:
-    """Decode two whole blocks, in any order so long as it is the same."""
-    a, b, _ = _scratch.float32
+def _as_float32(raw_a: Array, dtype_a: str, raw_b: Array, dtype_b: str) -> tuple[Array, Array]:
+    """Decode two blocks, in any order so long as it is the same."""
+    a, b = _scratch.float32[:2, : len(raw_a)]
     for raw, dtype, values in ((raw_a, dtype_a, a), (raw_b, dtype_b, b)):
         if dtype_a == dtype_b == "BF16":
             # A bfloat16 is the upper half of a float32, so each word gives two without widening.
-            pairs, halves = np.frombuffer(raw, np.uint32), values.view(np.uint32).reshape(2, -1)
+            pairs, halves = raw.view(np.uint32), values.view(np.uint32).reshape(2, -1)
             np.left_shift(pairs, 16, out=halves[0])
             np.bitwise_and(pairs, 0xFFFF0000, out=halves[1])
         else:
@@ -123,7 +140,7 @@ def _quick(a: Array, b: Array, rtol: float, atol: float) -> Figures | None:
     # NaN and infinity fail here too. With norms far apart, `products` below would lose digits.
     if not _SMALLEST_SQUARES < squares_a < 16 * squares_b < 256 * squares_a < math.inf:
         return None
-    error = _scratch.float32[2]
+    error = _scratch.float32[2, : len(a)]
     np.abs(np.subtract(b, a, out=error), out=error)
     worst = error.argmax()
     max_abs = abs(float(b[worst]) - float(a[worst]))
@@ -155,7 +172,7 @@ def _squares(values: Array) -> float:
 
 def _count_past_tolerance(a: Array, b: Array, rtol: float, atol: float) -> int:
     """In float64, since rounding would move elements across the edge."""
-    allowed, error = _scratch.float64
+    allowed, error = _scratch.float64[:, : len(a)]
     np.copyto(allowed, a)
     np.copyto(error, b)
     np.abs(np.subtract(error, allowed, out=error), out=error)

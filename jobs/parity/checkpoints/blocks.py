@@ -11,7 +11,7 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.checkpoints.tensor import Tensor
 from ksect.jobs.text import open_bytes
 
-BLOCK_ELEMENTS = 128 * 1024
+_COMPARED_AT_ONCE = 64 * 1024  # elements
 _CHEAP_READ_BYTES = 64 * limits.KIB
 _LARGEST_READ_BYTES = 8 * limits.MIB
 
@@ -19,13 +19,14 @@ _LARGEST_READ_BYTES = 8 * limits.MIB
 def same_bytes(a: Tensor, b: Tensor) -> bool:
     if a.dtype != b.dtype:
         return False
-    return all(first == second for first, second in zip(blocks(a), blocks(b), strict=True))
+    both = zip(blocks(a, _COMPARED_AT_ONCE), blocks(b, _COMPARED_AT_ONCE), strict=True)
+    return all(first == second for first, second in both)
 
 
-def blocks(tile: Tensor) -> Iterator[bytearray]:
+def blocks(tile: Tensor, block_elements: int) -> Iterator[bytearray]:
     """The elements in row-major order. Each block is overwritten by the next."""
     with _open(tile) as file:
-        block = bytearray(min(tile.elements, BLOCK_ELEMENTS) * tile.item_bytes)
+        block = bytearray(min(tile.elements, block_elements) * tile.item_bytes)
         for start in range(0, tile.nbytes, len(block)):
             if tile.nbytes - start < len(block):
                 block = bytearray(tile.nbytes - start)

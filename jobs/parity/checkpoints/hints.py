@@ -131,7 +131,7 @@ def _patch(matrix: Tensor) -> Tensor:
 
 
 def _patch_bytes(matrix: Tensor) -> tuple[tuple[int, ...], bytes]:
-    return matrix.shape, b"".join(blocks(_patch(matrix)))
+    return matrix.shape, b"".join(blocks(_patch(matrix), _PATCH**2))
 
 
 def _renamed(only_a: list[str], only_b: list[str]) -> tuple[dict[str, str], str]:

@@ -41,7 +41,7 @@ def read_torch(path: Path, zipped: bool) -> Checkpoint:
     notes = []
     if other_values:
         names = ", ".join(itertools.islice(other_values, 5)) + ", ..." * (len(other_values) > 5)
-        notes.append(f"{path}: values that are not tensors are left out ({names}).")
+        notes.append(f"{path}: values that are not tensors are left out (in {names}).")
     return Checkpoint(tensors, path.stat().st_size, notes=notes)
 
 

@@ -12,7 +12,7 @@ from itertools import compress
 from typing import NamedTuple, TypeVar
 
 from ksect.jobs import limits
-from ksect.jobs.parity.checkpoints.blocks import BLOCK_ELEMENTS, same_bytes
+from ksect.jobs.parity.checkpoints.blocks import same_bytes
 from ksect.jobs.parity.checkpoints.figures import Figures
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
 from ksect.jobs.parity.checkpoints.tensor import Tensor, tiles
@@ -25,6 +25,7 @@ TILE_BYTES = 8 * limits.MIB  # a thread's unit of work
 PIECE_BYTES = 256 * limits.MIB  # a task's
 _PIECE_TILES = 10_000
 _MOST_THREADS = 4
+_WORTH_A_THREAD_BYTES = 256 * limits.KIB
 
 
 class _Tile(NamedTuple):
@@ -78,8 +79,8 @@ def _trimmed(tile: Tensor) -> Tensor:
 
 
 def _run(work: Callable[[_Tile], Outcome], piece: list[_Tile]) -> list[tuple[str, Outcome]]:
-    # On tiles of less than a block, threads would only fight for the interpreter.
-    is_large = [tile.a.elements >= BLOCK_ELEMENTS for tile in piece]
+    # Over small tiles, threads would only fight for the interpreter.
+    is_large = [tile.a.nbytes >= _WORTH_A_THREAD_BYTES for tile in piece]
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
         large = iter(list(threads.map(work, compress(piece, is_large))))
     return [
