@@ -1,0 +1,123 @@
+"""Compare the ids that two tokenizers give for the same records."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain
+from pathlib import Path
+
+from ksect.jobs import limits
+from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.tokenizers.encoder import Source, load, locate
+from ksect.jobs.parity.tokenizers.model import (
+    Counts,
+    Difference,
+    Histogram,
+    Histograms,
+    TokenizerOptions,
+    TokenizersResult,
+)
+from ksect.jobs.parity.tokenizers.records import read_texts
+from ksect.jobs.parity.tokenizers.tally import Batch, Tally, tally_batch
+from ksect.jobs.parity.tokenizers.vocabulary import compare_special_tokens, compare_vocabularies
+
+_BATCH_RECORDS = 4096
+_BATCH_CHARACTERS = limits.MIB
+_MOST_BINS = 50
+
+
+def compare(
+    a: str | Path, b: str | Path, options: TokenizerOptions, mapper: Mapper = in_process
+) -> TokenizersResult:
+    source_a, source_b = (locate(name, options.trust_remote_code) for name in (a, b))
+    batches = _batches(source_a, source_b, options)
+    first = next(batches)  # most bad data shows here, before the slow loading
+    ours, theirs = load(source_a), load(source_b)
+    tally = Tally()
+    for part in mapper(tally_batch, chain([first], batches)):
+        tally.add(part)
+
+    records = tally.a.total()
+    vocabulary = compare_vocabularies(ours, theirs)
+    notes = [
+        f"{name} has its own code, which was not run: a tokenizer of transformers stood in for it."
+        for name, tokenizer in ((a, ours), (b, theirs))
+        if "auto_map" in tokenizer.init_kwargs and not options.trust_remote_code
+    ]
+    if not tally.different and any(vocabulary.examples.values()):
+        notes.append("The vocabularies differ, though no record shows it.")
+    return TokenizersResult(
+        status="fail" if tally.different else "pass",
+        detail=_detail(tally),
+        notes=notes,
+        a_name=str(a),
+        b_name=str(b),
+        records=records,
+        records_different=tally.different,
+        a=_counts(tally.a),
+        b=_counts(tally.b),
+        difference=_difference(tally.difference),
+        same_ids=(records - tally.different) / records,
+        most_different=tally.most_different,
+        vocabulary=vocabulary,
+        special_tokens=compare_special_tokens(ours, theirs),
+        histograms=Histograms(
+            a=_histogram(tally.a, span=tally.a + tally.b),
+            b=_histogram(tally.b, span=tally.a + tally.b),
+            difference=_histogram(tally.difference, span=tally.difference),
+        ),
+    )
+
+
+def validate(path: str | Path, options: TokenizerOptions) -> None:
+    """Also reads the data, so that a bad record is not taken for a bad trial."""
+    source = locate(path, options.trust_remote_code)
+    for _ in read_texts(options):
+        pass
+    load(source)
+
+
+def _batches(a: Source, b: Source, options: TokenizerOptions) -> Iterator[Batch]:
+    batch, characters = Batch(a, b, [], []), 0
+    for line, text in read_texts(options):
+        if len(batch.texts) >= _BATCH_RECORDS or characters >= _BATCH_CHARACTERS:
+            yield batch
+            batch, characters = Batch(a, b, [], []), 0
+        batch.lines.append(line)
+        batch.texts.append(text)
+        characters += len(text)
+    yield batch
+
+
+def _total(records: Counter[int], power: int = 1) -> int:
+    return sum(int(tokens**power) * count for tokens, count in records.items())
+
+
+def _counts(records: Counter[int]) -> Counts:
+    return Counts(total=_total(records), mean=_total(records) / records.total(), max=max(records))
+
+
+def _difference(records: Counter[int]) -> Difference:
+    count, total = records.total(), _total(records)
+    spread = math.sqrt(count * _total(records, power=2) - total**2)
+    return Difference(mean=total / count, std=spread / count)
+
+
+def _histogram(records: Counter[int], span: Counter[int]) -> Histogram:
+    start, reach = min(span), max(span) - min(span)
+    width = reach // _MOST_BINS + 1
+    counts = [0] * (reach // width + 1)
+    for tokens, count in records.items():
+        counts[(tokens - start) // width] += count
+    return Histogram(start=start, width=width, counts=counts)
+
+
+def _detail(tally: Tally) -> str:
+    records = tally.a.total()
+    if not tally.different:
+        return f"All {records:,} records have the same ids, {_total(tally.a):,} tokens in all."
+    return (
+        f"{tally.different:,} of {records:,} records have different ids, first on line "
+        f"{tally.first_different_line}: {_total(tally.b):,} tokens in all, and "
+        f"{_total(tally.a):,} in the reference."
+    )
