@@ -1,6 +1,7 @@
 """The `build`, `test` and `expect` sections of a config."""
 
 import re
+from collections import deque
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -23,6 +24,7 @@ from ksect.jobs.trial.values import (
     VariableName,
     Word,
     check_output,
+    leads_out,
 )
 
 BASELINE = "baseline"
@@ -150,16 +152,19 @@ class ExpectSettings(Settings):
     def uses_baseline(self) -> bool:
         return any(check.reference == BASELINE for check in self.checks().values())
 
-    def files(self) -> dict[str, Path]:
-        """The driver's files that the checks read. A shard is named `INDEX_NAME/SHARD`."""
-        files = {}
-        for kind, check in self.checks().items():
-            if (path := Path(check.reference)).is_absolute():
-                files[f"{kind}.reference"] = path
-                for shard in shards_beside(path) if kind == "checkpoints" else ():
-                    files[f"{kind}.reference/{shard}"] = path.parent / shard
+    def named(self) -> dict[str, Path]:
+        """The driver's files and folders that this section names."""
+        paths = {f"{kind}.reference": Path(c.reference) for kind, c in self.checks().items()}
         if self.tokenizers:
-            files["tokenizers.data"] = self.tokenizers.data
+            paths["tokenizers.data"] = self.tokenizers.data
+        return {name: path for name, path in paths.items() if path.is_absolute()}
+
+    def files(self) -> dict[str, Path]:
+        """What the workers need: those, and an index's shards as `checkpoints.reference/SHARD`."""
+        files = self.named()
+        if index := files.get("checkpoints.reference"):
+            for shard in shards_beside(index):
+                files[f"checkpoints.reference/{shard}"] = index.parent / shard
         return files
 
     def check_paths(self, cwd: str) -> None:
@@ -182,8 +187,10 @@ class ExpectSettings(Settings):
                     )
             except KsectError as error:
                 raise KsectError(f"expect.{kind}.reference: {error}") from None
-        if self.tokenizers and not self.tokenizers.data.is_file():
-            raise KsectError(f"expect.tokenizers.data: {self.tokenizers.data}: no such file")
+        if self.tokenizers and self.tokenizers.reference == BASELINE:
+            from ksect.jobs.parity.tokenizers.records import read_texts
+
+            deque(read_texts(self.tokenizers), maxlen=0)
 
 
 def comparison(kind: str) -> Any:
@@ -193,6 +200,7 @@ def comparison(kind: str) -> Any:
 
 def shards_beside(checkpoint: Path) -> list[str]:
     """The files that a shard index names, from its folder; none for any other checkpoint."""
-    if checkpoint.suffix != ".json" or not checkpoint.is_file():
-        return []
-    return sorted(set(read_json(checkpoint)["weight_map"].values()))
+    index = read_json(checkpoint) if checkpoint.suffix == ".json" else None
+    weight_map = index.get("weight_map") if isinstance(index, dict) else None
+    shards = set(map(str, weight_map.values())) if isinstance(weight_map, dict) else set()
+    return sorted(shard for shard in shards if not leads_out(shard))

@@ -71,13 +71,13 @@ def _pattern(pattern: str) -> str:
     return pattern
 
 
-def leaves_workspace(path: str) -> bool:
-    """Whether a path from the workspace's root ends up outside it."""
+def leads_out(path: str) -> bool:
+    """Whether a path ends up outside the folder that it starts from."""
     return posixpath.normpath(path).partition("/")[0] in ("", "..", "~")
 
 
 def _folder(path: str) -> str:
-    if leaves_workspace(path):
+    if leads_out(path):
         raise ValueError(
             f"{path!r} is outside the workspace; give a path from the workspace's root"
         )
@@ -87,7 +87,7 @@ def _folder(path: str) -> str:
 def check_output(path: str, cwd: str = ".") -> str:
     """Refuse a path that a command writes, and ksect deletes beforehand, unless that is safe."""
     place = posixpath.normpath(posixpath.join(cwd, path))
-    if path.startswith("~/") or leaves_workspace(place):
+    if path.startswith("~/") or leads_out(place):
         raise ValueError(
             f"{path!r} is outside the workspace, where trials would overwrite each other's files; "
             "let the command write below its own folder, and give the path from there"
@@ -97,6 +97,8 @@ def check_output(path: str, cwd: str = ".") -> str:
             f"{path!r} holds the folder that the command runs in, and would be deleted before "
             "each trial; name a file or a folder of its own"
         )
+    if any("**" in part and part != "**" for part in path.split("/")):
+        raise ValueError(f"in {path!r}, ** must stand alone between slashes")
     return path
 
 

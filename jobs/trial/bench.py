@@ -1,0 +1,103 @@
+"""Where one worker runs its trials, one after another."""
+
+import glob
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ksect.jobs.errors import DiskFull, TrialFault
+from ksect.jobs.patches.base import ApplyError
+from ksect.jobs.shipping.faults import NO_ROOM
+from ksect.jobs.shipping.store import Store
+from ksect.jobs.trial.control import Control
+from ksect.jobs.trial.diagnosis import raise_if_disk_is_full
+from ksect.jobs.trial.environment import Scratch, Surroundings
+from ksect.jobs.trial.ports import reserved_port
+from ksect.jobs.trial.recipe import Order, Recipe
+from ksect.jobs.trial.redirect import Redirection
+from ksect.jobs.trial.references import shipped_files
+from ksect.jobs.trial.report import TrialReport
+from ksect.jobs.trial.trial import Trial
+from ksect.jobs.trial.workspace import Layout, Workspace
+
+
+class Bench:
+    def __init__(self, home: Path, store: Store, environment: Mapping[str, str]) -> None:
+        """The bench owns `home`. `environment` is what commands inherit."""
+        self._home = Path(os.path.realpath(home))
+        self._store = store
+        self._environment = dict(environment)
+        self._scratch = Scratch(self._home)
+        self.workspace_root = self._home / "workspace"
+        self._workspace = Workspace(self.workspace_root, store)
+
+    def run(self, recipe: Recipe, order: Order, folder: Path, control: Control) -> TrialReport:
+        """Run one trial to its verdict, appending to files in `folder`.
+
+        Raises Cancelled, a TrialFault, or KsectError for a config that can never work.
+        """
+        control.enter("preparing")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            self._scratch.create()
+            try:
+                report = self._run(recipe, order, folder, control)
+            except OSError:
+                raise_if_disk_is_full(self._home, folder)
+                raise
+            else:
+                # Commands hide failed writes, so nothing that ends on a full disk is a verdict.
+                raise_if_disk_is_full(self._home, folder)
+            finally:
+                self._scratch.remove()
+        except OSError as error:
+            if error.errno in NO_ROOM:
+                raise DiskFull(f"the disk that holds {self._home} is full: {error}") from error
+            raise TrialFault(f"the node failed the trial: {error}") from error
+        except MemoryError as error:
+            raise TrialFault("the worker ran out of memory") from error
+        return report.model_copy(update={"detail": self._portable(report.detail, folder)})
+
+    def _run(self, recipe: Recipe, order: Order, folder: Path, control: Control) -> TrialReport:
+        try:
+            self._workspace.prepare(recipe.layout, order.subset)
+        except ApplyError as error:
+            return TrialReport(verdict="skip", failure="apply", detail=str(error))
+        private = self._scratch.private
+        (private / "subset").mkdir()
+        files = shipped_files(recipe.expect, recipe.expect_files, self._store, private)
+        with reserved_port() as port:
+            surroundings = Surroundings(
+                base=self._environment,
+                test=recipe.test,
+                workspace=self.workspace_root,
+                scratch=self._scratch,
+                redirection=self._redirection(recipe.layout),
+                name=order.name,
+                subset_file=recipe.layout.patches.write_subset(order.subset, private / "subset"),
+                port=port,
+                threads=recipe.threads,
+            )
+            return Trial(recipe, order, surroundings, files, folder, control).run()
+
+    def _redirection(self, layout: Layout) -> Redirection:
+        places = []
+        for source, folder in layout.origins.items():
+            workspace = self.workspace_root / folder
+            if layout.history is None or layout.history.folder != folder:
+                places.append(
+                    (source, str(workspace), str(self._store.path(layout.source) / folder))
+                )
+                continue
+            # A repository has no one unpatched copy, so what `ignore` names is listed instead.
+            places.append((source, str(workspace), ""))
+            for pattern in layout.history.ignore:
+                inner = pattern.strip("/").removeprefix(f"{folder}/")
+                for name in glob.glob(inner, root_dir=source):
+                    places.append((f"{source}/{name}", str(workspace / name), os.devnull))
+        return Redirection(str(self._home), places)
+
+    def _portable(self, detail: str, folder: Path) -> str:
+        """Without this node's folders, which mean nothing to the reader, and safe for JSON."""
+        detail = detail.replace(f"{self.workspace_root}/", "").replace(f"{folder}/", "")
+        return detail.encode(errors="replace").decode()

@@ -1,0 +1,88 @@
+"""The parity checks of `expect`, as one trial runs them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Result
+from ksect.jobs.trial.mismatch import Mismatch, missing_output
+from ksect.jobs.trial.outputs import Outputs
+from ksect.jobs.trial.references import keep_output, kept_output
+from ksect.jobs.trial.report import CHECKS
+from ksect.jobs.trial.settings import Expected, comparison
+
+_MOST_ROWS = 1000  # of each list in a saved result
+
+
+@dataclass
+class Check:
+    """A check of a file or folder that the test writes."""
+
+    kind: str
+    options: Expected
+    shipped: Path | None  # this node's copy of a reference file
+    outputs: Outputs
+    folder: Path  # the trial's
+
+    def delete_old_output(self) -> None:
+        self.outputs.delete(self._path)
+
+    def find_output(self) -> Mismatch | None:
+        """All that can be said without the reference, and cheaply."""
+        if not self._output.exists():
+            return missing_output(f"The test did not write {self._path}.")
+        return None
+
+    def become_reference(self) -> Mismatch | None:
+        if unreadable := self._unreadable():
+            return unreadable
+        keep_output(self._output, kept_output(self.folder, self.kind, self._path))
+        return None
+
+    def compare(self, baseline: Path | None) -> Mismatch | None:
+        """`baseline` is the reference trial's folder, unless the config names a reference."""
+        reference: Path | str = self.shipped or self.options.reference  # else a hub name
+        if baseline:
+            reference = kept_output(baseline, self.kind, self._path)
+        compare = comparison(self.kind).compare
+        try:
+            result = compare(reference, self._output, self.options)
+        except KsectError as error:
+            if unreadable := self._unreadable():
+                return unreadable
+            # The output is to blame only if the reference and the data work by themselves.
+            try:
+                compare(reference, reference, self.options)
+            except KsectError as cause:
+                raise KsectError(f"expect.{self.kind}: {cause}") from None
+            return Mismatch(f"{self._path} does not fit the reference: {error}")
+        save_result(result, self.folder)
+        return None if result.status == "pass" else Mismatch(f"{self._path}: {result.detail}")
+
+    def _unreadable(self) -> Mismatch | None:
+        try:
+            comparison(self.kind).validate(self._output, self.options)
+        except KsectError as error:
+            return missing_output(f"The test's output cannot be read: {error}")
+        return None
+
+    @property
+    def _path(self) -> str:
+        return self.options.path or ""
+
+    @property
+    def _output(self) -> Path:
+        return self.outputs.cwd / self._path
+
+
+def save_result(result: Result, trial_folder: Path) -> None:
+    """A trial's folder travels to the driver, so long lists are cut."""
+    long = {name: rows for name, rows in result if isinstance(rows, list) and rows[_MOST_ROWS:]}
+    update: dict[str, Any] = {name: rows[:_MOST_ROWS] for name, rows in long.items()}
+    update["notes"] = result.notes + [
+        f"`{name}` shows {_MOST_ROWS:,} of {len(rows):,}." for name, rows in long.items()
+    ]
+    (trial_folder / CHECKS).mkdir(exist_ok=True)
+    document = result.model_copy(update=update).model_dump_json()
+    (trial_folder / CHECKS / f"{result.kind}.json").write_text(document, encoding="utf-8")

@@ -1,0 +1,92 @@
+"""Why a command failed: the node's fault, or the exception and exit status that tell its kind."""
+
+import os
+import re
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+from ksect.jobs import limits
+from ksect.jobs.errors import AddressInUse, DiskFull
+from ksect.jobs.trial.logs import Log, line_at, shortened
+
+_DISK_FULL = ("o space left on device", "isk quota exceeded", "ENOSPC")
+_ADDRESS_IN_USE = ("ddress already in use", "EADDRINUSE", "ddress in use")
+
+# What launchers, Ray and pytest put before a line: `[rank1]: `, `3: `, `(Actor pid=7) `, `E   `.
+_PREFIX = re.compile(r"(?:\[[^\]]*\](?:<\w+>)?:? ?|\d+: |\(\w[^)]*pid=[^)]*\) |E {3})*")
+_FRAME = re.compile(r'\s+File ".*", line \d+')
+_EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(_?[A-Za-z]\w*)(?::.*)?")
+_USUAL_NAME = re.compile(r"[A-Z]\w*(?:Error|Exception)")
+# These only report that another process failed first.
+_ECHO = re.compile(
+    r"ChildFailedError|CalledProcessError|ProcessRaisedException|ProcessExitedException"
+    r"|SignalException|BrokenProcessPool|BrokenPipeError|ConnectionResetError|DistNetworkError"
+    r"|Connection (?:closed|reset) by peer|remote process exited"
+)
+
+
+def raise_if_disk_is_full(*folders: Path) -> None:
+    for folder in folders:
+        disk = os.statvfs(folder)
+        blocks = disk.f_bfree if os.geteuid() == 0 else disk.f_bavail
+        no_room = blocks < disk.f_blocks / 100 and blocks * disk.f_frsize < limits.MIB
+        if no_room or (disk.f_files and not disk.f_ffree):
+            raise DiskFull(f"the disk that holds {folder} is full")
+
+
+def raise_if_log_shows_fault(log: Log) -> None:
+    """For the log of a command that failed."""
+    for block in log.blocks():
+        if line := _line_with(block, _DISK_FULL):
+            raise DiskFull(f"the command ran out of disk space: {line}")
+        if line := _line_with(block, _ADDRESS_IN_USE):
+            raise AddressInUse(
+                f"the command could not listen on its port: {line}. Trials run side by side, so "
+                "it must take its port from $KSECT_PORT or $MASTER_PORT, or run with --workers 1"
+            )
+
+
+def _line_with(block: str, texts: tuple[str, ...]) -> str | None:
+    for text in texts:
+        if (position := block.find(text)) >= 0:
+            return shortened(line_at(block, position))
+    return None
+
+
+@dataclass(frozen=True)
+class Crash:
+    signature: str  # the same on every worker and rank: `exit 1: KeyError`
+    description: str  # `exited with status 1: KeyError: 'bias'`
+
+
+def describe_crash(exit_code: int, log: Log) -> Crash:
+    if exit_code < 0:
+        name = next((known.name for known in signal.Signals if known == -exit_code), -exit_code)
+        signature, description = f"signal {name}", f"was killed by signal {name}"
+    else:
+        signature, description = f"exit {exit_code}", f"exited with status {exit_code}"
+    lines = list(log.last_lines())
+    if root := _root_exception(lines):
+        return Crash(f"{signature}: {root[1]}", f"{description}: {shortened(root[0])}")
+    if lines:
+        description += f": {shortened(lines[-1].strip())}"
+    return Crash(signature, description)
+
+
+def _root_exception(lines: list[str]) -> re.Match[str] | None:
+    """The last Python exception that is no echo of another. Group 1 is its class."""
+    root = None
+    in_traceback: set[str] = set()  # by prefix, since the ranks' lines interleave
+    for line in lines:
+        text = _PREFIX.sub("", line, count=1)
+        prefix = line.removesuffix(text)
+        if _FRAME.match(text):
+            in_traceback.add(prefix)
+        elif not text[:1].isspace():
+            found = _EXCEPTION.fullmatch(text.rstrip())
+            is_exception = found and (prefix in in_traceback or _USUAL_NAME.fullmatch(found[1]))
+            if is_exception and not _ECHO.search(text):
+                root = found
+            in_traceback.discard(prefix)
+    return root

@@ -1,0 +1,110 @@
+"""What a trial's commands see: nothing of the user's source, and nothing of another trial."""
+
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ksect.jobs.shipping.remove import remove_tree
+from ksect.jobs.trial import redirect
+from ksect.jobs.trial.process import Launch
+from ksect.jobs.trial.settings import BuildSettings, TestSettings
+
+# These would lead git, or `cd -`, back to where ksect was started.
+_DROPPED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "OLDPWD")
+# Caches that find built code by name or by file time, and so could serve another trial's build.
+_CACHES_IN_HOME = ("TORCH_EXTENSIONS_DIR", "HF_MODULES_CACHE")
+_CACHES_IF_SET = ("TORCHINDUCTOR_CACHE_DIR", "NUMBA_CACHE_DIR", "CARGO_TARGET_DIR")
+# A socket's path ends at 107 bytes, and programs make theirs well below TMPDIR.
+_LONGEST_TMPDIR = 40
+# An absolute path in a value such as `/a:/b`, `-I/a -L/b` or `--config=/a`.
+_PATH_IN_TEXT = re.compile(r"""(^|[\s:=,;'"]|-[IL])(/[^\s:,;'"]*)""")
+
+
+class Scratch:
+    """The folders, beside the workspace, that every trial finds empty."""
+
+    def __init__(self, home: Path) -> None:
+        self.tmp = home / "tmp"
+        self.private = home / "private"
+        self.python_hook = home / "python"
+
+    def create(self) -> None:
+        self.remove()
+        for folder in (self.tmp, self.private):
+            folder.mkdir(mode=0o700, parents=True)
+        hook = self.python_hook / "sitecustomize.py"
+        if not hook.exists():
+            hook.parent.mkdir(exist_ok=True)
+            Path(shutil.copyfile(redirect.__file__, hook.with_suffix(".part"))).replace(hook)
+
+    def remove(self) -> None:
+        remove_tree(self.tmp)
+        remove_tree(self.private)
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    base: Mapping[str, str]
+    test: TestSettings
+    workspace: Path
+    scratch: Scratch
+    redirection: redirect.Redirection
+    name: str
+    subset_file: Path
+    port: int
+    threads: int
+    short_tmpdir: str = field(default_factory=lambda: f"/tmp/ksect-tmp-{secrets.token_hex(4)}")
+
+    def launch(self, settings: BuildSettings | TestSettings, cwd: Path) -> Launch:
+        tmpdir = str(self.scratch.tmp)
+        links: tuple[tuple[str, str], ...] = ()
+        if len(os.fsencode(tmpdir)) > _LONGEST_TMPDIR and os.access("/tmp", os.W_OK):
+            links = ((self.short_tmpdir, tmpdir),)
+            tmpdir = self.short_tmpdir
+        return Launch(settings.command, cwd, self._variables(cwd, tmpdir), settings.timeout, links)
+
+    def _variables(self, cwd: Path, tmpdir: str) -> dict[str, str]:
+        variables = {
+            # MKL and OpenBLAS follow this one, unless the user sets theirs.
+            "OMP_NUM_THREADS": str(self.threads),
+            # For stopping early, and so that a killed test has logged all that it printed.
+            "PYTHONUNBUFFERED": "1",
+        }
+        for name, value in self.base.items():
+            if name not in _DROPPED:
+                variables[name] = self._redirected(value) if name.endswith("PATH") else value
+        for name in _CACHES_IN_HOME + tuple(name for name in _CACHES_IF_SET if name in variables):
+            variables[name] = str(self.scratch.private / name.lower())
+        variables |= {name: tmpdir for name in ("TMP", "TEMP") if name in variables}
+        variables |= {
+            "TMPDIR": tmpdir,
+            "PWD": str(cwd),
+            "GIT_CEILING_DIRECTORIES": str(self.workspace.parent),
+            "MASTER_PORT": str(self.port),
+            "KSECT_PORT": str(self.port),
+            "KSECT_TRIAL": self.name,
+            "KSECT_SUBSET": str(self.subset_file),
+            "KSECT_WORKSPACE": str(self.workspace),
+            redirect.VARIABLE: str(self.redirection),
+        }
+        variables |= {name: self._redirected(value) for name, value in self.test.env.items()}
+        if variables.get("PYTHONPYCACHEPREFIX"):
+            # Bytecode there would outlive the trial, and pass for that of the next one's files.
+            variables["PYTHONDONTWRITEBYTECODE"] = "1"
+        folders = [self.scratch.python_hook, *(self.workspace / f for f in self.test.pythonpath)]
+        variables["PYTHONPATH"] = ":".join(
+            filter(None, [*map(str, folders), variables.get("PYTHONPATH")])
+        )
+        return variables
+
+    def _redirected(self, value: str) -> str:
+        # Whole entries come first, since a path may hold spaces.
+        entries = (self.redirection(entry) for entry in value.split(":"))
+        return ":".join(
+            _PATH_IN_TEXT.sub(lambda found: found[1] + self.redirection(found[2]), entry)
+            for entry in entries
+        )

@@ -1,0 +1,108 @@
+"""`expect.metrics`: the one check that reads logs, and can stop a test that is still running."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.metrics.compare import compare_curves
+from ksect.jobs.parity.metrics.curves import Curves, load_curves, save_curves
+from ksect.jobs.parity.metrics.model import Divergence
+from ksect.jobs.parity.metrics.read import read_curves
+from ksect.jobs.trial.checks import save_result
+from ksect.jobs.trial.control import Control
+from ksect.jobs.trial.early_stop import EarlyStop
+from ksect.jobs.trial.logs import Log
+from ksect.jobs.trial.mismatch import Mismatch, missing_output
+from ksect.jobs.trial.outputs import Outputs
+from ksect.jobs.trial.report import CURVES
+from ksect.jobs.trial.settings import ExpectedMetrics
+
+
+class MetricsCheck:
+    """It has the methods of `Check`."""
+
+    def __init__(
+        self,
+        options: ExpectedMetrics,
+        shipped: Path | None,
+        outputs: Outputs,
+        folder: Path,
+        log: Callable[[], Log],
+    ) -> None:
+        self.options = options
+        self._shipped = shipped
+        self._outputs = outputs
+        self._folder = folder
+        self._log = log
+        self._curves = Curves("the test")
+        self._reference: Curves | None = None
+
+    def delete_old_output(self) -> None:
+        self._outputs.delete_matching(self.options.path)
+
+    def early_stop(self, control: Control) -> EarlyStop:
+        return EarlyStop(self.options, lambda: self._load_reference(control.reference), self._files)
+
+    def stopped_at(self, divergence: Divergence) -> Mismatch:
+        # The part that ran is still worth a plot.
+        if self.find_output() is None and self._reference:
+            with suppress(KsectError):
+                result = compare_curves(self._reference, self._curves, self.options)
+                save_result(result, self._folder)
+        return _mismatch(divergence, f"{divergence.describe()}; the test was stopped there.")
+
+    def find_output(self) -> Mismatch | None:
+        if not (files := self._files()):
+            return missing_output(f"The test did not write {self.options.path}.")
+        try:
+            self._curves = read_curves(files, self.options)
+        except KsectError as error:
+            return missing_output(f"The test's metrics cannot be read: {error}")
+        self._curves.source = "the test"
+        save_curves(self._curves, self._folder / CURVES)
+        return None
+
+    def become_reference(self) -> Mismatch | None:
+        try:
+            compare_curves(self._curves, self._curves, self.options)
+        except KsectError as error:
+            return missing_output(f"The test's metrics cannot be the reference: {error}")
+        return None
+
+    def compare(self, baseline: Path | None) -> Mismatch | None:
+        reference = self._load_reference(baseline)
+        assert reference is not None
+        try:
+            result = compare_curves(reference, self._curves, self.options)
+        except KsectError as error:  # the reference was found usable, so the test is to blame
+            return missing_output(f"The test's metrics do not fit the reference: {error}")
+        save_result(result, self._folder)
+        return result.first_divergence and _mismatch(result.first_divergence, result.detail)
+
+    def _files(self) -> list[Path]:
+        return self._outputs.matching(self.options.path) if self.options.path else self._log().paths
+
+    def _load_reference(self, baseline: Path | None) -> Curves | None:
+        if self._reference is None:
+            if self._shipped:
+                self._reference = read_curves([self._shipped], self.options)
+            elif baseline:
+                self._reference = load_curves(baseline / CURVES)
+            else:
+                return None
+            self._reference.source = "the reference"
+        return self._reference
+
+
+def _mismatch(divergence: Divergence, detail: str) -> Mismatch:
+    def line(value: float | None) -> str:
+        shown = "missing" if value is None else repr(value)
+        return f"{divergence.metric} at step {divergence.step}: {shown}"
+
+    return Mismatch(
+        detail,
+        expected=line(divergence.a),
+        actual=line(divergence.b),
+        unfinished=divergence.b is None,
+    )

@@ -1,0 +1,57 @@
+"""The files that a command writes in the workspace: finding them, and deleting old ones."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.shipping.remove import remove_tree
+
+
+@dataclass(frozen=True)
+class Outputs:
+    workspace: Path
+    cwd: Path
+
+    def matching(self, pattern: str | None) -> list[Path]:
+        """The files that a glob matches, or that a folder holds; rank 2 comes before rank 10."""
+        if pattern is None:
+            return []
+        exact = self.cwd / pattern
+        if exact.is_file():
+            return [exact]
+        found = exact.rglob("*") if exact.is_dir() else self.cwd.glob(pattern)
+        return sorted(filter(Path.is_file, found), key=_natural_order)
+
+    def delete_matching(self, pattern: str | None) -> None:
+        if pattern is not None:
+            self._refuse_links_out(self.cwd / pattern)
+            if (self.cwd / pattern).is_symlink():
+                self.delete(pattern)
+            for path in self.matching(pattern):
+                self._refuse_links_out(path)
+                path.unlink(missing_ok=True)
+
+    def delete(self, name: str) -> None:
+        """Delete a file or a folder. Of a symlink, only the link goes."""
+        path = self.cwd / name
+        self._refuse_links_out(path)
+        if path.is_dir() and not path.is_symlink():
+            remove_tree(path)
+        elif os.path.lexists(path):
+            path.unlink()
+
+    def _refuse_links_out(self, path: Path) -> None:
+        folder = Path(os.path.realpath(path.parent))
+        if not folder.is_relative_to(self.workspace):
+            raise KsectError(
+                f"{path.relative_to(self.workspace)}: a symlink puts this file in {folder}, outside "
+                "the workspace, where trials would overwrite each other's; add the link to "
+                "`ignore`, and let the command make a folder in its place"
+            )
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    parts = re.split("([0-9]+)", str(path))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
