@@ -5,7 +5,7 @@ No string here holds markup. Named tuples cost less to import than dataclasses d
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from itertools import islice
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeGuard
 
 from ksect.jobs.subsets import Subset
 
@@ -144,7 +144,12 @@ class SideBySide(NamedTuple):
 
 class Series(NamedTuple):
     name: str
-    values: Sequence[float | None]  # None and what is not finite are gaps
+    values: Sequence[float | None]  # what is not `drawable` is a gap
+
+
+def drawable(value: float | None) -> TypeGuard[float]:
+    """Neither missing, nor NaN, nor so large that an axis around it would overflow."""
+    return value is not None and abs(value) < 1e300
 
 
 class Chart(NamedTuple):
@@ -155,10 +160,14 @@ class Chart(NamedTuple):
     bar_width: int = 0  # 0: lines. Else each bar covers this many whole numbers from its x.
     mark: int | None = None  # the x at which the series first differ
 
+    def bars(self, series: int) -> tuple[list[float], float]:
+        """The left edges of one series' bars, which stand beside the others', and their width."""
+        width = 0.9 * self.bar_width / len(self.series)
+        return [x - 0.5 + 0.05 * self.bar_width + series * width for x in self.xs], width
+
 
 class Charts(NamedTuple):
-    """Charts that belong side by side."""
-
+    title: str
     charts: Sequence[Chart]
 
 

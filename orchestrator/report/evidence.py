@@ -1,6 +1,7 @@
 """What a run folder holds in proof of an answer: trials, logs and the results of checks."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -8,9 +9,10 @@ from pydantic import ValidationError
 
 from ksect.jobs import subsets
 from ksect.jobs.errors import KsectError
+from ksect.jobs.limits import MIB
 from ksect.jobs.parity.checkpoints.model import CheckpointsResult
 from ksect.jobs.parity.drafts.model import DraftsResult
-from ksect.jobs.parity.metrics.model import MetricsResult
+from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
 from ksect.jobs.parity.tokenizers.model import TokenizersResult
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.report import BUILD_LOG, CHECKS, TEST_LOG
@@ -19,6 +21,7 @@ from ksect.orchestrator.report.describe import blocks_of
 from ksect.orchestrator.report.document import (
     Block,
     Cell,
+    Charts,
     Code,
     Contrast,
     Facts,
@@ -40,6 +43,7 @@ from ksect.orchestrator.results import Culprit
 
 _CHECKS = (MetricsResult, CheckpointsResult, DraftsResult, TokenizersResult)
 _LOG_END_LINES = 15
+_CURVES_LOG_BYTES = 8 * MIB
 _MOST_TRIALS = 2000
 _CLOSE_UP = 60  # patches
 _MOST_CLOSE_UPS = 3
@@ -68,6 +72,15 @@ def check_results(folder: Path, trial: int) -> Iterator[Block]:
             yield from blocks_of(result, None)
 
 
+def _logged_curves(good_log: Path, bad_log: Path) -> Iterator[Charts]:
+    """A test that is judged in another way may still log its loss."""
+    from ksect.jobs.parity.metrics.compare import compare
+
+    with suppress(KsectError, OSError):
+        if max(good_log.stat().st_size, bad_log.stat().st_size) <= _CURVES_LOG_BYTES:
+            yield from curves(compare(good_log, bad_log, MetricOptions()), "good", "bad")
+
+
 class Trials:
     """A bisection's journal. A report is still worth having where that is lost or damaged."""
 
@@ -88,12 +101,13 @@ class Trials:
     def against(self, culprit: Culprit) -> Iterator[Block]:
         if proof := [t for t in culprit.good_trials + culprit.bad_trials if t in self._trials]:
             yield self._table("The trials that prove it", proof)
+        checks = [b for t in culprit.bad_trials[:1] for b in check_results(self._folder, t)]
         if culprit.good_log and culprit.bad_log:
-            yield from side_by_side(
-                self._folder, culprit.good_log, culprit.bad_log, culprit.expected, culprit.actual
-            )
-        if culprit.bad_trials:
-            yield from check_results(self._folder, culprit.bad_trials[0])
+            logs = culprit.good_log, culprit.bad_log
+            yield from side_by_side(self._folder, *logs, culprit.expected, culprit.actual)
+            if not any(isinstance(block, Charts) for block in checks):
+                yield from _logged_curves(*(self._folder / log for log in logs))
+        yield from checks
 
     def failure_of_nobody(self, status: str) -> Iterator[Block]:
         """Without a culprit, the reader's next question is how the baseline or the list failed."""

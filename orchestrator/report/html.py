@@ -83,10 +83,10 @@ def _block(block: Block) -> Markup:
             return tag("h3", title) + tag("pre", text, css="command")
         case SideBySide():
             return _side_by_side(block)
-        case Charts(charts):
+        case Charts(title, charts):
             from ksect.orchestrator.report.svg_chart import draw_chart
 
-            return tag("div", *map(draw_chart, charts), css="charts")
+            return tag("h3", title) + tag("div", *map(draw_chart, charts), css="charts")
         case TrialMap():
             from ksect.orchestrator.report.svg_map import draw_map
 
@@ -159,7 +159,7 @@ def _side_by_side(logs: SideBySide) -> Markup:
 
 
 def _marked(text: str, other: str | None) -> Markup:
-    from ksect.orchestrator.report.log_difference import differing_words
+    from ksect.orchestrator.report.noise import differing_words
 
     pieces = [(text, False)] if other is None else differing_words(text, other)
     return joined(tag("mark", word) if differs else word for word, differs in pieces)

@@ -1,16 +1,18 @@
 """Read small parts of logs that may be huge, or missing."""
 
+import io
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.limits import KIB, MIB
 from ksect.jobs.text import open_bytes, without_escapes
 from ksect.orchestrator.report.document import Line
 
-_LINE_BYTES = 64 * KIB  # the rest of a longer line is passed over
+_LINE_CHARACTERS = 64 * KIB  # the rest of a longer line is passed over
 _LOOK_BACK = 128 * KIB
 
 
@@ -22,26 +24,27 @@ class Place(NamedTuple):
 START = Place(0, 1)
 
 
-def lines_from(path: Path, place: Place, byte_limit: int) -> Iterator[Line]:
+def lines_from(path: Path, place: Place, characters: int) -> Iterator[Line]:
+    """Stop after the line that passes so many characters."""
+    with suppress(KsectError), open_bytes(path) as file:
+        file.seek(place.offset)
+        yield from _lines(file, place.line, characters)
+
+
+def _lines(file: BinaryIO, number: int, characters: int) -> Iterator[Line]:
     """The lines that are not blank, without colours.
 
     They are numbered as an editor does. What carriage returns divide, such as a progress bar and
     the message after it, comes as several lines with one number.
     """
-    try:
-        with open_bytes(path) as file:
-            file.seek(place.offset)
-            number, continued = place.line, False
-            while byte_limit > 0 and (piece := file.readline(_LINE_BYTES)):
-                byte_limit -= len(piece)
-                parts = piece.rstrip(b"\r\n").split(b"\r")
-                for part in parts[continued:]:
-                    if text := without_escapes(part.decode(errors="replace")).rstrip():
-                        yield Line(number, text)
-                continued = not piece.endswith(b"\n")
-                number += not continued
-    except KsectError:
-        return
+    continued = False
+    with io.TextIOWrapper(file, "utf-8-sig", "replace", newline="") as log:
+        while characters > 0 and (piece := log.readline(_LINE_CHARACTERS)):
+            characters -= len(piece)
+            if not continued and (text := without_escapes(piece).rstrip()):
+                yield Line(number, text)
+            continued = not piece.endswith(("\n", "\r"))
+            number += piece.endswith("\n")
 
 
 def lines_before(path: Path, place: Place, count: int) -> list[Line]:
@@ -50,8 +53,8 @@ def lines_before(path: Path, place: Place, count: int) -> list[Line]:
     if start:  # begin with a whole line, or else with a whole word
         cut = next((at for mark in b"\n\r " if 0 <= (at := block.find(mark)) < len(block) - 1), -1)
         start, block = start + cut + 1, block[cut + 1 :]
-    first = Place(start, place.line - block.count(b"\n"))
-    return list(deque(lines_from(path, first, len(block)), maxlen=count))
+    lines = _lines(io.BytesIO(block), place.line - block.count(b"\n"), len(block))
+    return list(deque(lines, maxlen=count))
 
 
 def last_lines(path: Path, count: int) -> list[str]:

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.orchestrator.report.describe import describe
-from ksect.orchestrator.report.document import Chart, Charts
+from ksect.orchestrator.report.document import Chart, Charts, drawable
 from ksect.orchestrator.report.printable import shortened
-from ksect.orchestrator.report.svg_chart import drawable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -63,12 +62,10 @@ def _writable_cache() -> Iterator[None]:
 def _draw(chart: Chart, axes: "Axes") -> None:
     colours = _PAIR_COLOURS if len(chart.series) > 1 else (_SINGLE_COLOUR,)
     for index, (series, colour) in enumerate(zip(chart.series, colours, strict=True)):
-        ys = [y if y is not None and drawable(y) else math.nan for y in series.values]
+        ys = [y if drawable(y) else math.nan for y in series.values]
         if chart.bar_width:
-            lefts = [x - 0.5 for x in chart.xs]
-            axes.bar(
-                lefts, ys, chart.bar_width, align="edge", color=colour, alpha=0.6, label=series.name
-            )
+            lefts, width = chart.bars(index)
+            axes.bar(lefts, ys, width, align="edge", color=colour, label=series.name)
         else:
             marker = "." if len(ys) <= 50 else ""
             width = 1.2 if index else 2.2  # where the curves are equal, both still show

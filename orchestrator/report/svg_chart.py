@@ -6,7 +6,7 @@ from itertools import groupby
 
 from markupsafe import Markup
 
-from ksect.orchestrator.report.document import Chart
+from ksect.orchestrator.report.document import Chart, drawable
 from ksect.orchestrator.report.tags import tag
 
 _WIDTH, _HEIGHT = 520, 250
@@ -41,13 +41,8 @@ class _Axis:
             yield self.pixel(value), f"{value:,.0f}" if ordinary else f"{value:.{digits}g}"
 
 
-def drawable(value: float | None) -> bool:
-    """Neither missing, nor NaN, nor so large that an axis around it would overflow."""
-    return value is not None and abs(value) < 1e300
-
-
 def draw_chart(chart: Chart) -> Markup:
-    ys = [y for series in chart.series for y in series.values if y is not None and drawable(y)]
+    ys = [y for series in chart.series for y in series.values if drawable(y)]
     xs: list[float] = [*chart.xs]
     if chart.bar_width:
         xs = [min(xs, default=0) - 0.5, max(xs, default=0) + chart.bar_width - 0.5]
@@ -55,11 +50,10 @@ def draw_chart(chart: Chart) -> Markup:
     x_axis = _Axis(xs, _LEFT, _RIGHT, whole=True)
     y_axis = _Axis(ys, _BOTTOM, _TOP, whole=all(isinstance(y, int) for y in ys))
     parts = list(_grid(chart, x_axis, y_axis))
-    draw = _bars if chart.bar_width else _line
-    for index, series in enumerate(chart.series):
-        points = list(zip(chart.xs, series.values, strict=True))
-        css = f"{'bars' if chart.bar_width else 'line'} {_colour(chart, index)}"
-        parts.append(tag("path", css=css, d="".join(draw(points, chart.bar_width, x_axis, y_axis))))
+    for index in range(len(chart.series)):
+        css, draw = ("bars", _bars) if chart.bar_width else ("line", _line)
+        path = "".join(draw(chart, index, x_axis, y_axis))
+        parts.append(tag("path", css=f"{css} {_colour(chart, index)}", d=path))
     keys = [tag("span", s.name, css=f"key {_colour(chart, i)}") for i, s in enumerate(chart.series)]
     if chart.mark is not None:
         x = x_axis.pixel(chart.mark)
@@ -82,19 +76,18 @@ def _grid(chart: Chart, x_axis: _Axis, y_axis: _Axis) -> Iterator[Markup]:
     yield tag("text", chart.x_label, x=(_LEFT + _RIGHT) // 2, y=_HEIGHT - 6, text_anchor="middle")
 
 
-_Points = Sequence[tuple[int, float | None]]
-
-
-def _line(points: _Points, _: int, x_axis: _Axis, y_axis: _Axis) -> Iterator[str]:
+def _line(chart: Chart, index: int, x_axis: _Axis, y_axis: _Axis) -> Iterator[str]:
+    points = zip(chart.xs, chart.series[index].values, strict=True)
     for present, run in groupby(points, lambda point: drawable(point[1])):
         if present:
             pixels = [f"{x_axis.pixel(x):.1f} {y_axis.pixel(y or 0):.1f}" for x, y in run]
             yield "M" + "L".join(pixels) + ("m-2 0h4" if len(pixels) == 1 else "")
 
 
-def _bars(points: _Points, width: int, x_axis: _Axis, y_axis: _Axis) -> Iterator[str]:
-    for x, y in points:
+def _bars(chart: Chart, index: int, x_axis: _Axis, y_axis: _Axis) -> Iterator[str]:
+    lefts, width = chart.bars(index)
+    for x, y in zip(lefts, chart.series[index].values, strict=True):
         if y and drawable(y):
-            left, right = (x_axis.pixel(x - 0.5 + width * share) for share in (0.06, 0.94))
+            left, right = x_axis.pixel(x), x_axis.pixel(x + width)
             top = min(y_axis.pixel(y), _BOTTOM - 1)  # one record in a million still shows
             yield f"M{left:.1f} {_BOTTOM}V{top:.1f}H{right:.1f}V{_BOTTOM}z"

@@ -44,7 +44,7 @@ def blocks(result: DraftsResult, folder: Path | None) -> Iterator[Block]:
     yield from listing("Positions in a block", ["Position", *columns], positions, positions)
     charts = [
         Chart(
-            f"Window {name}: where blocks first differ",
+            f"Window {name}",
             "position",
             range(len(window.first_diff_pos)),
             [Series("blocks", window.first_diff_pos)],
@@ -54,7 +54,7 @@ def blocks(result: DraftsResult, folder: Path | None) -> Iterator[Block]:
         if window.blocks_different
     ]
     if charts:
-        yield Charts(charts)
+        yield Charts("Where blocks first differ", charts)
 
     stages = result.routing_rows_same_expert_set
     routing = ([stage, percent(share)] for stage, share in stages.items())

@@ -50,4 +50,4 @@ def curves(result: MetricsResult, a_name: str, b_name: str) -> Iterator[Charts]:
             gap = [Series(f"{b_name} minus {a_name}", gaps)]
             charts.append(Chart(f"{metric.name}: difference", "step", curve.steps, gap, mark=mark))
     if charts:
-        yield Charts(charts)
+        yield Charts("The curves", charts)

@@ -36,10 +36,11 @@ def blocks(result: TokenizersResult, folder: Path | None) -> Iterator[Block]:
     yield Table("Tokens", ["", "Tokenizer", "Total", "Mean", "Max", "Vocabulary"], sides)
     a, b, difference = result.histograms.a, result.histograms.b, result.histograms.difference
     yield Charts(
+        "Histograms",
         [
             _histogram("Records by length", "tokens", {"A": a, "B": b}),
             _histogram("Records by difference", "tokens, A minus B", {"records": difference}),
-        ]
+        ],
     )
     yield from listing(
         "Records that differ most",

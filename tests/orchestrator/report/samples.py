@@ -42,7 +42,7 @@ def write_trial(folder, number, subset, verdict, log="", purpose="probe"):
 
 
 def training_log(run, drift=0.0, text="ready"):
-    lines = [f"workspace /tmp/ksect-{run}x9/worker-{run}/src, port {29500 + run}", text]
+    lines = [f"workspace /tmp/ksect-{run:08x}/worker-{run}/src, port {29500 + run}", text]
     for step in range(1, 41):
         loss = 10 / step**0.3 + (drift if step >= 12 else 0)
         lines.append(
