@@ -1,0 +1,162 @@
+"""A folder or glob of diff files, which ksect applies."""
+
+import codecs
+import glob
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import ClassVar
+
+from ksect.jobs import limits
+from ksect.jobs.errors import KsectError
+from ksect.jobs.patches.base import PatchList
+from ksect.jobs.patches.placement import Placer, SourceFiles
+from ksect.jobs.patches.requires import LazyRequires, find_requires
+from ksect.jobs.patches.unified import FileDiff, MalformedDiff, parse
+from ksect.jobs.shipping.bundle import reading
+from ksect.jobs.text import encoding_of, open_bytes
+
+SUFFIXES = (".patch", ".diff")
+
+# A longer list loads at once, and the rest of it is checked before it is shipped.
+_CHECKED_ON_LOADING = 1000
+_NUMBER = re.compile(r"[0-9]+")
+_FIRST_HEADER = re.compile(rb"^(?:diff --git |\+\+\+ ).*", re.MULTILINE)
+# What tools write for a commit or a patch that changes nothing.
+_ONLY_A_HEADER = re.compile(
+    rb"From [0-9a-f]{40}|commit [0-9a-f]{40}|(?:From|Subject|Description|Author): "
+)
+
+
+class DiffList(PatchList):
+    kind = "diffs"
+    fuzzy: ClassVar[bool] = False  # whether a hunk's outer context may differ
+
+    def __init__(
+        self, where: str, ids: Sequence[str], folders: Sequence[str], sources: Sequence[Path]
+    ) -> None:
+        super().__init__(where, ids)
+        self._folders = folders  # of each patch
+        self._sources = tuple(sources)
+
+    def path(self, position: int) -> Path:
+        return Path(self._folders[position], self.ids[position])
+
+    def check(self) -> None:
+        """Refuse, before anything starts, a file that is no diff."""
+        for _ in islice(self.changes(self._source_files()), _CHECKED_ON_LOADING):
+            pass
+
+    def changes(self, files: SourceFiles) -> Iterator[list[FileDiff]]:
+        """What each patch does, by paths in the workspace."""
+        placer = Placer(files)
+        for position in range(len(self.ids)):
+            yield placer.place(str(self.path(position)), *self._read(position))
+
+    def requires(self) -> Mapping[int, tuple[int, ...]]:
+        return LazyRequires(self._find_requires)
+
+    def _find_requires(self) -> dict[int, tuple[int, ...]]:
+        files = self._source_files()
+        return find_requires(self.changes(files), files, self.fuzzy)
+
+    def _source_files(self) -> SourceFiles:
+        return SourceFiles(self._sources, side_by_side=len(self._sources) > 1)
+
+    def _read(self, position: int) -> tuple[list[FileDiff], int | None]:
+        """A patch, and how many folders to strip from its names if the list says so."""
+        return read_diff(self.path(position)), None
+
+    def _whole_text(self, position: int) -> str:
+        return _as_first_written(self.path(position)).decode(errors="replace")
+
+    def _abbreviated_by(self, name: str) -> list[str]:
+        return [known for known in self.ids if os.path.basename(known) == os.path.basename(name)]
+
+
+def load_diffs(where: str, sources: Sequence[Path]) -> DiffList:
+    if os.path.isdir(where):
+        with reading(where):
+            names = [name for name in os.listdir(where) if _is_patch(name)]
+        if not names:
+            raise KsectError(f"{where}: the patch list is empty: no .patch or .diff file is there")
+        names.sort(key=_natural)
+        folders = [where] * len(names)
+    else:
+        paths = sorted(_matches(where), key=_natural)
+        names = [os.path.basename(path) for path in paths]
+        folders = [os.path.dirname(path) for path in paths]
+        seen: dict[str, str] = {}
+        for name, path in zip(names, paths, strict=True):
+            if seen.setdefault(name, path) != path:
+                raise KsectError(f"{where}: duplicate id {name!r}: {seen[name]} and {path}")
+    patches = DiffList(where, names, folders, sources)
+    patches.check()
+    return patches
+
+
+def read_diff(path: Path) -> list[FileDiff]:
+    data = _as_first_written(path)
+    try:
+        diffs = parse(data)
+    except MalformedDiff as error:
+        raise KsectError(f"{path}:{error.line}: the diff {error}") from None
+    if not diffs and not _ONLY_A_HEADER.match(data) and re.sub(rb"(?m)^#.*", b"", data).strip():
+        advice = "; make it with --no-color" if b"\x1b[" in data else "; make it with `diff -u`"
+        raise KsectError(f"{path}: is not a unified diff: it has no ---, +++ and @@ lines{advice}")
+    return diffs
+
+
+def _as_first_written(path: Path) -> bytes:
+    """A diff without the encoding and line ends that saving it on Windows adds.
+
+    It stays bytes, because the files that it changes may be in any encoding.
+    """
+    if path.exists() and not path.is_file() and not path.is_dir():
+        raise KsectError(f"{path}: is not a regular file")
+    with open_bytes(path) as file:
+        if os.fstat(file.fileno()).st_size > limits.TEXT_FILE_BYTES:
+            limit = limits.TEXT_FILE_BYTES // limits.MIB
+            raise KsectError(f"{path}: larger than the limit of {limit} MiB")
+        data = file.read()
+    encoding = encoding_of(data[:64])
+    if encoding != "utf-8-sig":
+        try:
+            data = data.decode(encoding).encode()
+        except UnicodeError as error:
+            raise KsectError(f"{path}: starts as {encoding} but is not: {error}") from None
+    data = data.removeprefix(codecs.BOM_UTF8)
+    # In a diff of CRLF files only the hunks have CRs, and those must stay.
+    if (header := _FIRST_HEADER.search(data)) and header[0].endswith(b"\r"):
+        return data.replace(b"\r\n", b"\n")
+    return data
+
+
+def _matches(where: str) -> list[str]:
+    if os.path.exists(where):
+        return [where]
+    # The folders above the pattern may have brackets in their names.
+    folder = next(parent for parent in Path(where).parents if os.path.isdir(parent))
+    pattern = os.path.join(glob.escape(str(folder)), Path(where).relative_to(folder))
+    paths = glob.glob(pattern, recursive=True)
+    if not paths:
+        cause = "no file matches" if glob.has_magic(where) else "no such file or folder"
+        raise KsectError(f"{where}: {cause}")
+    return [path for path in paths if _is_patch(os.path.basename(path))] or [
+        path for path in paths if os.path.isfile(path) and not path.endswith(SUFFIXES)
+    ]
+
+
+def _is_patch(name: str) -> bool:
+    return (
+        name.lower().endswith(SUFFIXES)
+        and not name.startswith(".")
+        and not name.endswith("0000-cover-letter.patch")
+    )
+
+
+def _natural(name: str) -> str:
+    """A key by which 2 comes before 10."""
+    return _NUMBER.sub(lambda number: number[0].zfill(24), name) + "\0" + name

@@ -1,0 +1,98 @@
+"""Runs git so that no setting or variable of the user's changes what it does."""
+
+import errno
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+from ksect.jobs.errors import DiskFull, TrialFault
+from ksect.jobs.limits import MIB
+from ksect.jobs.shipping.faults import NO_ROOM
+
+_SETTINGS = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "none",  # a partial clone would fetch into the user's .git
+    "LC_ALL": "C",
+    # Commits that ksect makes are the same on every node.
+    **{
+        f"GIT_{role}_{field}": value
+        for role in ("AUTHOR", "COMMITTER")
+        for field, value in (("NAME", "ksect"), ("EMAIL", "ksect@invalid"), ("DATE", "@0 +0000"))
+    },
+}
+_MACHINE_ERRORS = (errno.EIO, errno.EROFS, errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.EFBIG)
+
+
+class GitError(Exception):
+    def __init__(self, status: int, errors: str, output: bytes = b"") -> None:
+        lines = [line for line in errors.splitlines() if line.strip()]
+        failures = [line for line in lines if line.startswith(("error: ", "fatal: "))] or lines
+        reason = "; ".join(re.sub("^(error|fatal): ", "", line) for line in failures[:4])
+        super().__init__(reason or f"git ended with status {status}")
+        self.status, self.errors, self.output = status, errors, output
+
+    def raise_if_fault(self, folder: Path) -> None:
+        """Raise if it was the machine that failed, and not what git was asked to do."""
+        if self._mentions(NO_ROOM) or (self.status != 1 and shutil.disk_usage(folder).free < MIB):
+            raise DiskFull(f"no room in {folder}: {self}") from self
+        if self.status not in (1, 128) or self._mentions(_MACHINE_ERRORS):
+            raise TrialFault(f"git failed in {folder}: {self}") from self
+
+    def _mentions(self, codes: tuple[int, ...]) -> bool:
+        return any(f": {os.strerror(code)}\n" in self.errors for code in codes)
+
+
+def git(
+    git_dir: Path | None, *arguments: str, stdin: bytes = b"", work_tree: Path | None = None
+) -> bytes:
+    """Naming the repository, or that there is none, keeps git from looking for one above."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("GIT_") and name not in ("HOME", "XDG_CONFIG_HOME")
+    }
+    environment |= _SETTINGS | {"GIT_DIR": str(git_dir or os.devnull)}
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            input=stdin,
+            capture_output=True,
+            cwd=work_tree or "/",
+            env=environment,
+        )
+    except OSError as error:
+        raise GitError(127, f"git cannot be run: {error.strerror}") from None
+    if done.returncode:
+        raise GitError(done.returncode, done.stderr.decode(errors="replace"), done.stdout)
+    return done.stdout
+
+
+def git_line(git_dir: Path, *arguments: str) -> str:
+    return os.fsdecode(git(git_dir, *arguments)).removesuffix("\n")
+
+
+def skeleton(head: str, refs: bytes, shallow: bytes, sha256: bool) -> dict[str, bytes]:
+    """The files of a private .git, which has no remote, hook or setting of the user's."""
+    config = f"[core]\nrepositoryformatversion = {int(sha256)}\nbare = false\n[gc]\nauto = 0\n"
+    if sha256:
+        config += "[extensions]\nobjectformat = sha256\n"
+    files = {
+        "HEAD": os.fsencode(f"{head}\n"),
+        "config": config.encode(),
+        "packed-refs": refs,
+        "refs/.keep": b"",
+        "objects/info/.keep": b"",
+    }
+    return files | {"shallow": shallow} if shallow else files
+
+
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)

@@ -1,0 +1,203 @@
+"""Which files of the workspace a diff means.
+
+A diff's names depend on where and how it was made: `a/x.py`, `x.py.orig`, `/home/me/old/x.py`.
+They are settled once, against the source with all earlier patches, so every subset agrees.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.patches.unified import FileDiff, Hunk
+
+_SNIFFED_BYTES = 65536
+
+
+class SourceFiles:
+    """The user's files by their paths in the workspace."""
+
+    def __init__(self, sources: Sequence[Path], side_by_side: bool) -> None:
+        self.folders = {f"{source.name}/" if side_by_side else "": source for source in sources}
+
+    def find(self, path: str) -> str | None:
+        for folder, source in self.folders.items():
+            if f"{path}/".startswith(folder):
+                origin = f"{source}/{path[len(folder) :]}"
+                return origin if os.path.lexists(origin) else None
+        return None
+
+    def read(self, path: str, size: int = -1) -> bytes | None:
+        """What a diff sees in a file, or None if it cannot be read."""
+        origin = self.find(path) or ""
+        try:
+            if os.path.islink(origin):
+                return os.fsencode(os.readlink(origin))
+            if os.path.isfile(origin):
+                with open(origin, "rb") as file:
+                    return file.read(size)
+        except OSError:
+            pass
+        return None
+
+
+class _Way(NamedTuple):
+    strip: int  # as in `patch -p`
+    folder: str  # of the source that the diff was made in, where there are several
+
+
+class Placer:
+    """Gives the patches of a list, in order, the workspace's names and line ends."""
+
+    def __init__(self, files: SourceFiles) -> None:
+        self._files = files
+        self._exists: dict[str, bool] = {}
+        self._has_crlf: dict[str, bool] = {}
+        self._last_way = _Way(1, "")
+
+    def place(self, patch: str, diffs: list[FileDiff], strip: int | None) -> list[FileDiff]:
+        if not diffs:
+            return []
+        way = self._choose(patch, diffs, strip)
+        placed = []
+        for diff in diffs:
+            moved = self._moved(diff, way)
+            if moved is None:
+                raise KsectError(
+                    f"{patch}: {diff.paths[-1]!r} is no path in the source (as -p{way.strip})"
+                )
+            placed.append(self._with_line_ends(moved))
+            if moved.old and moved.move != "copy":
+                self._exists[moved.old] = False
+            path = moved.new or ""
+            while path:
+                self._exists[path] = True
+                path = path.rpartition("/")[0]
+        return placed
+
+    def _choose(self, patch: str, diffs: list[FileDiff], strip: int | None) -> _Way:
+        ways = list(self._ways(diffs, strip))
+        fits = [self._fit(diffs, way) for way in ways] if len(ways) > 1 else [(0, 0)]
+        best = [way for way, fit in zip(ways, fits, strict=True) if fit == max(fits)]
+        if not max(fits)[0]:  # only new files: it was most likely made like the one before
+            return self._last_way if self._last_way in best else best[0]
+        rivals = [way.folder for way in best if way.strip == best[0].strip]
+        if rivals[0] and len(rivals) > 1:
+            raise KsectError(
+                f"{patch}: {diffs[0].paths[0]!r} could be in {rivals[0]} or in {rivals[1]}; "
+                "start the diff's paths with the source's name"
+            )
+        self._last_way = best[0]
+        return best[0]
+
+    def _ways(self, diffs: list[FileDiff], strip: int | None) -> Iterator[_Way]:
+        """The readings of a patch's names, the likeliest first."""
+        names = [diff.paths[-1] for diff in diffs]
+        parts = _parts(names[0])
+        if strip is not None:
+            strips = [strip]
+        elif all(_has_git_prefixes(diff) for diff in diffs):
+            # More only where the diff was made above the source, or between two trees.
+            strips = [1] + [
+                count
+                for count in range(2, len(parts))
+                if parts[1:count] != _parts(diffs[0].paths[0])[1:count]
+                or any(
+                    list(source.parts[1 - count :]) == parts[1:count]
+                    for source in self._files.folders.values()
+                )
+            ]
+        elif all(diff.old == diff.new for diff in diffs) or any("/" not in name for name in names):
+            strips = list(range(len(parts)))
+        else:
+            strips = [1, 0, *range(2, len(parts))]
+        for count in strips:
+            for folder in dict.fromkeys(["", *self._files.folders]):
+                yield _Way(count, folder)
+
+    def _fit(self, diffs: list[FileDiff], way: _Way) -> tuple[int, int]:
+        """How many of the files to change are there, and how many folders for the new ones."""
+        files = folders = 0
+        for diff in diffs:
+            moved = self._moved(diff, way)
+            if moved is None:
+                return -1, 0
+            if moved.old and self._is_there(moved.old):
+                files += 1
+            else:
+                top, slash, _ = moved.paths[-1].removeprefix(way.folder).partition("/")
+                folders += bool(slash) and self._is_there(way.folder + top)
+        return files, folders
+
+    def _moved(self, diff: FileDiff, way: _Way) -> FileDiff | None:
+        old, new = _stripped(diff.old, way), _stripped(diff.new, way)
+        if diff.move:
+            return replace(diff, old=old, new=new) if old and new else None
+        # Both names mean one file: `x.orig` and `x`, or `x` and `x.new`.
+        names = [name for name in (new, old) if name]
+        if not names:
+            return None
+        if old and new and new.startswith(old):
+            names.reverse()
+        path = next(filter(self._is_there, names), names[0])
+        return replace(diff, old=diff.old and path, new=diff.new and path)
+
+    def _is_there(self, path: str) -> bool:
+        if path not in self._exists:
+            self._exists[path] = self._files.find(path) is not None
+        return self._exists[path]
+
+    def _with_line_ends(self, diff: FileDiff) -> FileDiff:
+        """Give back the CRs that a diff of a CRLF file lost in an editor, a mail or a shell."""
+        old = diff.old
+        if old and old not in self._has_crlf:
+            head = self._files.read(old, _SNIFFED_BYTES) or b""
+            self._has_crlf[old] = head.count(b"\r\n") == head.count(b"\n") > 0
+        has_crlf = bool(old and self._has_crlf[old])
+        before = [line for hunk in diff.hunks for line in hunk.side(b"-")]
+        if has_crlf and not any(line.endswith(b"\r") for line in before):
+            diff = replace(diff, hunks=[_with_crlf(hunk) for hunk in diff.hunks])
+        if diff.new:
+            after = [line for hunk in diff.hunks for line in _ended_lines(hunk)]
+            self._has_crlf[diff.new] = (has_crlf or (not old and bool(after))) and all(
+                line.endswith(b"\r") for line in after
+            )
+        return diff
+
+
+def _is_ended(hunk: Hunk, index: int) -> bool:
+    """Whether this is a line of the file, and one that ends in LF."""
+    return not any(line.startswith(b"\\") for line in hunk.lines[index : index + 2])
+
+
+def _ended_lines(hunk: Hunk) -> list[bytes]:
+    return [
+        line for index, line in enumerate(hunk.lines) if line[:1] != b"-" and _is_ended(hunk, index)
+    ]
+
+
+def _with_crlf(hunk: Hunk) -> Hunk:
+    lines = [
+        line.removesuffix(b"\r") + b"\r" if _is_ended(hunk, index) else line
+        for index, line in enumerate(hunk.lines)
+    ]
+    return replace(hunk, lines=lines)
+
+
+def _has_git_prefixes(diff: FileDiff) -> bool:
+    prefixes = [path[:2] for path in diff.paths]
+    return len(set(prefixes)) == len(prefixes) and set(prefixes) <= {"a/", "b/"}
+
+
+def _parts(name: str) -> list[str]:
+    first, *others = name.split("/")
+    return [first, *filter(None, others)]
+
+
+def _stripped(name: str | None, way: _Way) -> str | None:
+    parts = [part for part in _parts(name or "")[way.strip :] if part != "."]
+    if not parts or any(part.lower() in ("", "..", ".git") or "\0" in part for part in parts):
+        return None
+    return way.folder + "/".join(parts)

@@ -1,0 +1,46 @@
+"""A repository of the user's, which ksect only reads."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ksect.jobs.patches.git import GitError, git, git_line
+
+
+@dataclass(frozen=True)
+class Repository:
+    git_dir: Path
+    shared_dir: Path  # holds the objects and refs; it is another folder for a linked worktree
+    top: Path | None  # None if bare
+
+    @classmethod
+    def at(cls, folder: Path) -> "Repository | None":
+        """The repository whose top, or whose bare folder, this is."""
+        if os.path.exists(folder / ".git"):
+            marker, top = folder / ".git", folder
+        elif os.path.isfile(folder / "HEAD") and os.path.isdir(folder / "objects"):
+            marker, top = folder, None
+        else:
+            return None
+        git_dir = Path(git_line(marker, "rev-parse", "--absolute-git-dir"))
+        return cls(git_dir, Path("/", git_line(git_dir, "rev-parse", "--git-common-dir")), top)
+
+    @classmethod
+    def around(cls, folder: Path) -> "Repository | None":
+        return next(filter(None, map(cls.at, (folder, *folder.parents))), None)
+
+    def commit(self, revision: str) -> str | None:
+        try:
+            found = git_line(self.git_dir, "rev-parse", "--verify", "--end-of-options", revision)
+            return git_line(self.git_dir, "rev-parse", "--verify", f"{found}^{{commit}}")
+        except GitError:
+            return None
+
+    def commits_among(self, names: list[str]) -> list[str]:
+        answers = git(self.git_dir, "cat-file", "--batch-check", stdin="\n".join(names).encode())
+        return [line.split()[0] for line in answers.decode().splitlines() if " commit " in line]
+
+    def shallow(self) -> bytes:
+        """The commits at which a shallow clone's history is cut."""
+        path = self.shared_dir / "shallow"
+        return path.read_bytes() if path.exists() else b""

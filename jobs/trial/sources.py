@@ -1,0 +1,109 @@
+"""Walks the user's folders and decides what of them a workspace holds."""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.patches.git import GitError
+from ksect.jobs.patches.repository import Repository
+from ksect.jobs.shipping.bundle import Bundle, Item, file_item, reading
+from ksect.jobs.shipping.entry import Entry
+from ksect.jobs.trial.history import private_git_dir
+from ksect.jobs.trial.links import in_workspace, retarget
+
+# Python would take a cached module for a patched one of the same size and time.
+_NEVER_COPIED = ("__pycache__", "ksect-runs")
+_RUN_MARKER = "ksect-run.json"
+
+
+class Ignore:
+    """gitignore patterns, over paths in the workspace."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        for pattern in patterns:
+            try:
+                GitIgnoreSpec.from_lines([pattern])
+            except ValueError:
+                raise KsectError(f"ignore: {pattern!r} is not a gitignore pattern") from None
+        self._spec = GitIgnoreSpec.from_lines(patterns) if patterns else None
+
+    def matches(self, path: str, is_folder: bool) -> bool:
+        return self._spec is not None and self._spec.match_file(path + "/" * is_folder)
+
+
+class Walker:
+    def __init__(self, origins: Mapping[str, str], exclude: Sequence[Path]) -> None:
+        self._origins = origins
+        self._excluded = {os.path.realpath(folder) for folder in exclude}
+        self._own_output = set()
+        for descriptor in (1, 2):  # `ksect bisect > log` is no change to the source
+            with suppress(OSError):
+                status = os.fstat(descriptor)
+                self._own_output.add((status.st_dev, status.st_ino))
+        self.git_objects: dict[str, list[Bundle]] = {}
+        self.notes: list[str] = []
+
+    def walk(self, origin: str, path: str, ignore: Ignore) -> Iterator[Item]:
+        """What lies at the real path `origin`, which is `path` in the workspace."""
+        pending = [(origin, path)]
+        while pending:
+            origin, path = pending.pop()
+            with reading(origin, "; list it under `ignore` if no trial needs it"):
+                status = os.lstat(origin)
+                if stat.S_ISLNK(status.st_mode):
+                    yield self._link(origin, path)
+                elif stat.S_ISDIR(status.st_mode):
+                    if path != ".":
+                        yield Item(Entry(path, "folder", status.st_mode & 0o777))
+                    for child, inner in self._children(origin, path, ignore):
+                        if child.name == ".git":
+                            yield from self._git_dir(origin, inner)
+                        else:
+                            pending.append((child.path, inner))
+                elif (
+                    stat.S_ISREG(status.st_mode)
+                    and (status.st_dev, status.st_ino) not in self._own_output
+                ):
+                    yield file_item(path, origin, status)
+
+    def _children(
+        self, origin: str, path: str, ignore: Ignore
+    ) -> Iterator[tuple[os.DirEntry[str], str]]:
+        for child in list(os.scandir(origin)):
+            inner = child.name if path == "." else f"{path}/{child.name}"
+            is_folder = child.is_dir(follow_symlinks=False)
+            if is_folder and (
+                child.name in _NEVER_COPIED
+                or child.path in self._excluded
+                or os.path.exists(f"{child.path}/{_RUN_MARKER}")
+            ):
+                continue
+            if not ignore.matches(inner, is_folder or child.name == ".git"):
+                yield child, inner
+
+    def _link(self, origin: str, path: str) -> Item:
+        reached = os.path.realpath(origin)
+        if in_workspace(reached, self._origins) is None and any(
+            Path(source).is_relative_to(reached) for source in self._origins
+        ):
+            self.notes.append(
+                f"The link {origin} leads to a folder that holds the source. A trial that goes "
+                "through it reaches your own, unpatched files."
+            )
+        return Item(Entry(path, "link", 0o777, retarget(path, os.readlink(origin), self._origins)))
+
+    def _git_dir(self, top: str, path: str) -> list[Item]:
+        try:
+            repository = Repository.at(Path(top))
+            if repository is None:
+                return []
+            items, self.git_objects[path] = private_git_dir(repository, path)
+        except GitError as error:
+            self.notes.append(f"{top}/.git stays out of the workspace: {error}")
+            return []
+        return items
