@@ -55,7 +55,17 @@ class Chain:
         self._links = members[-1:] if at_once else members
         self.length = len(self._links)
         self.tallies: dict[int, Tally] = {}
+        self.holes: dict[int, Tally] = {}  # of the top without just the patch after a cut
         self.subsets_read = 0
+
+    def read(self, subset: Subset, tally: Tally) -> None:
+        self.subsets_read += 1
+        if (cut := self.cut_of(subset)) is not None:
+            self.tallies[cut] = tally
+            return
+        hole = self.top ^ subset
+        if hole & self.pool and not hole & (hole - 1) and self.length > 1:
+            self.holes[int(self._links.searchsorted(hole.bit_length() - 1))] = tally
 
     def patch_after(self, cut: int) -> int:
         return int(self._links[cut])
@@ -111,7 +121,5 @@ class Evidence:
             self._chains[key] = Chain(*key)
         chain = self._chains[key]
         for subset in self._subsets[chain.subsets_read :]:
-            if (cut := chain.cut_of(subset)) is not None:
-                chain.tallies[cut] = self._tallies[subset]
-        chain.subsets_read = len(self._subsets)
+            chain.read(subset, self._tallies[subset])
         return chain

@@ -21,9 +21,9 @@ from ksect.orchestrator.search.flaky.evidence import Chain, Evidence, Kind
 from ksect.orchestrator.search.flaky.posterior import Posterior
 from ksect.orchestrator.search.flaky.priors import (
     FIRST_CULPRIT,
-    FURTHER_CULPRIT,
     Floats,
     Prior,
+    further_prior,
     partner_prior,
 )
 from ksect.orchestrator.search.flaky.questions import Question
@@ -84,6 +84,11 @@ class Inquiry:
     def _without(self, patches: Subset) -> Chain:
         return self.evidence.chain(0, prefix(self.problem.size) & ~patches)
 
+    def _prior(self) -> Prior:
+        if not self.removed:
+            return FIRST_CULPRIT
+        return further_prior(culprit.rates for culprit in self.culprits)
+
     def _check_baseline(self) -> None:
         seen = self.evidence.of(0)
         if seen.good:
@@ -101,7 +106,7 @@ class Inquiry:
 
     def _find_next_culprit(self) -> bool:
         """Search the list without `removed`. Say whether that gave one more patch to remove."""
-        prior = FURTHER_CULPRIT if self.removed else FIRST_CULPRIT
+        prior = self._prior()
         aside = 0  # patches whose other failure hides this one, left out while it is sought
         while True:
             chain = self._without(self.removed | aside)
@@ -195,7 +200,7 @@ class Inquiry:
 
     def _find_partners(self, culprit: Culprit) -> None:
         """Try the culprit alone. While that passes or cannot run, find the patch it lacks."""
-        prior = partner_prior(culprit.rates[0])
+        prior = partner_prior(*culprit.rates)
         base = needs_of(culprit.patch, self.problem.requires) | 1 << culprit.patch
         below = culprit.patch
         while True:
@@ -261,5 +266,5 @@ class Inquiry:
         """With `find: first` no trial is spent on it, but those made may have shown it."""
         chain = self._without(self.removed)
         self.rest_passes = self._no_step(
-            Posterior(chain, chain.main_kind(), FURTHER_CULPRIT), "remove"
+            Posterior(chain, chain.main_kind(), self._prior()), "remove"
         )

@@ -9,10 +9,12 @@ Patches between two neighbouring cuts that were tried are alike in the evidence,
 grows with the trials and not with the patches.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.flaky.evidence import Chain, Kind
+from ksect.orchestrator.search.flaky.evidence import Chain, Kind, Tally
 from ksect.orchestrator.search.flaky.priors import (
     FURTHER_CULPRIT_ODDS,
     JUMPS,
@@ -26,20 +28,19 @@ from ksect.orchestrator.search.flaky.priors import (
 _LEVELS = len(RATES)
 _BEFORE, _REPAIRED, _AFTER = (slice(i * _LEVELS, (i + 1) * _LEVELS) for i in range(3))
 _LOG_CHANCES = np.log([RATES, 1 - RATES])
+_MOST_OF_A_HOLE = 16  # trials that count in full: what they say is only nearly in the model
 _TINY = 1e-90  # keeps products above zero when hundreds of outcomes contradict the model
 
 
-def _moves() -> Floats:
+def _moves(prior: Prior) -> Floats:
     """The weight of each change of state, were the whole chain one stretch."""
     moves = np.zeros((3 * _LEVELS, 3 * _LEVELS))
-    moves[_BEFORE, _AFTER] = JUMPS
+    moves[_BEFORE, _AFTER] = prior.first_jump
     moves[_AFTER, _AFTER] = FURTHER_CULPRIT_ODDS * JUMPS
     moves[_BEFORE, _REPAIRED] = REPAIRED_ODDS * np.eye(_LEVELS)
     moves[_REPAIRED, _BEFORE] = np.eye(_LEVELS)
     return moves
 
-
-_MOVES = _moves()
 
 # `[a, b, level]` is 1 when a step from rate `a` to rate `b` is the one that reaches `level`.
 _level = np.arange(_LEVELS)
@@ -55,27 +56,43 @@ class Posterior:
         told = (cut for cut, tally in chain.tallies.items() if tally.tells_of(kind))
         self.cuts = np.array(sorted({0, chain.length, *told}))
         self.widths = np.diff(self.cuts)
-        shares = self.widths / max(1, chain.length)
-        forward, backward = _walk(self._likelihoods(), shares, prior)
+        moves = (self.widths / max(1, chain.length))[:, None, None] * _moves(prior)
+        of_rate = _likelihoods([chain.at(cut) for cut in self.cuts.tolist()], kind)
+        self._weigh_holes(of_rate[-1], moves, prior)
+        of_state = np.hstack([of_rate, of_rate @ JUMPS.T, of_rate])
+        forward, backward = _walk(of_state, moves, prior)
 
         left, right = forward[:-1], backward[1:]
-        totals = ((left + shares[:, None] * (left @ _MOVES)) * right).sum(axis=1)
-        left = left * (shares / totals)[:, None]
-        may_step = left[:, _BEFORE] + FURTHER_CULPRIT_ODDS * left[:, _AFTER]
+        totals = ((left + np.einsum("ia,iab->ib", left, moves)) * right).sum(axis=1)
+        left = left / totals[:, None]
+        rises = sum(left[:, phase, None] * moves[:, phase, _AFTER] for phase in (_BEFORE, _AFTER))
         # `[i, a, b]` is the chance of a step in stretch `i` from rate `a` to rate `b`.
-        self._jumps: Floats = may_step[:, :, None] * JUMPS * right[:, None, _AFTER]
+        self._jumps: Floats = rises * right[:, None, _AFTER]
         self.steps: Floats = self._jumps.sum(axis=(1, 2))
-        self.repaired: Floats = REPAIRED_ODDS * (left[:, _BEFORE] * right[:, _REPAIRED]).sum(axis=1)
+        self.repaired: Floats = np.einsum(
+            "ia,iab,ib->i", left[:, _BEFORE], moves[:, _BEFORE, _REPAIRED], right[:, _REPAIRED]
+        )
 
         end = forward[-1] * _endings(prior)
         self._flat_rates: Floats = end[_BEFORE] / end.sum()
         self.flat = float(self._flat_rates.sum())  # the chance that there is no step at all
 
-    def _likelihoods(self) -> Floats:
-        tallies = map(self.chain.at, self.cuts.tolist())
-        logs = np.array([(t.bad.get(self.kind, 0), t.good) for t in tallies]) @ _LOG_CHANCES
-        of_rate = np.exp(logs - logs.max(axis=1, keepdims=True)) + _TINY
-        return np.hstack([of_rate, of_rate @ JUMPS.T, of_rate])
+    def _weigh_holes(self, of_top: Floats, moves: Floats, prior: Prior) -> None:
+        """The top without an innocent patch fails like the top. Without a culprit, it fails as
+        the chain did before that culprit, unless there is another.
+
+        So the trials that show the rest of the list to pass also confirm the culprit.
+        """
+        for cut, tally in self.chain.holes.items():
+            stretch = int(self.cuts.searchsorted(cut))
+            if self.cuts[stretch] != cut or self.widths[stretch] != 1:
+                continue
+            hole = _likelihoods([tally], self.kind)[0]
+            hole **= min(1, _MOST_OF_A_HOLE / max(1, tally.verdicts))
+            without = hole + FURTHER_CULPRIT_ODDS * prior.first_jump @ hole
+            of_top *= hole
+            moves[stretch, :, _AFTER] *= np.tile(without, 3)[:, None] / hole
+            moves[stretch, :, _AFTER] /= 1 + FURTHER_CULPRIT_ODDS
 
     def bounds(self, stretch: int) -> tuple[int, int]:
         return int(self.cuts[stretch]), int(self.cuts[stretch + 1])
@@ -92,6 +109,21 @@ class Posterior:
         jumps = self._jumps.sum(axis=0) if stretch is None else self._jumps[stretch]
         jumps = jumps / jumps.sum()
         return jumps.sum(axis=1), jumps.sum(axis=0)
+
+    def telling_ends(self, running: Sequence[int], count: int) -> list[int]:
+        """The trials of the chain's two ends that do most to show that there is no step."""
+        ends = 0, self.chain.length
+        # `[r, a, b]` weighs no step, at rate `r`, against a step from rate `a` to rate `b`.
+        rivals = np.sqrt(self._flat_rates[:, None, None] * self._jumps.sum(axis=0))
+        likeness = LIKENESS[:, :, None], LIKENESS[:, None, :]
+        for end, alike in zip(ends, likeness, strict=True):
+            rivals *= alike ** running.count(end)
+        chosen = []
+        for _ in range(count):
+            side = int((rivals * likeness[1]).sum() <= (rivals * likeness[0]).sum())
+            chosen.append(ends[side])
+            rivals *= likeness[side]
+        return chosen
 
     def crossing(self) -> tuple[Floats, float]:
         """The question that trials should settle, and how alike one trial looks on its two sides.
@@ -129,17 +161,21 @@ def _endings(prior: Prior) -> Floats:
     return np.concatenate([flat, np.zeros(_LEVELS), np.ones(_LEVELS)])
 
 
-def _walk(likelihoods: Floats, shares: Floats, prior: Prior) -> tuple[Floats, Floats]:
+def _likelihoods(tallies: list[Tally], kind: Kind) -> Floats:
+    """For each tally and rate, how likely its outcomes are, against the likeliest rate."""
+    logs = np.array([(tally.bad.get(kind, 0), tally.good) for tally in tallies]) @ _LOG_CHANCES
+    likelihoods: Floats = np.exp(logs - logs.max(axis=1, keepdims=True)) + _TINY
+    return likelihoods
+
+
+def _walk(likelihoods: Floats, moves: Floats, prior: Prior) -> tuple[Floats, Floats]:
     """Each state's weight at each cut, by the outcomes up to it, and by those from it on."""
     forward, backward = likelihoods.copy(), likelihoods.copy()
     forward[0] *= np.concatenate([prior.with_step + _TINY, np.zeros(2 * _LEVELS)])
     backward[-1] *= _endings(prior)
-    for weights, steps, moves in (
-        (forward, shares, _MOVES),
-        (backward[::-1], shares[::-1], _MOVES.T),
-    ):
+    for weights, changes in (forward, moves), (backward[::-1], moves[::-1].swapaxes(1, 2)):
         weights[0] /= weights[0].sum()
-        for here, there, share in zip(weights, weights[1:], steps.tolist(), strict=False):
-            there *= here + share * (here @ moves)
+        for here, there, change in zip(weights[:-1], weights[1:], changes, strict=True):
+            there *= here + here @ change
             there /= there.sum()
-    return forward + _TINY, backward + _TINY
+    return forward + _TINY**1.5, backward + _TINY**1.5

@@ -14,6 +14,7 @@ from ksect.orchestrator.search.protocol import Purpose
 _QUANTILES = 256  # places considered for a trial, besides the cuts already tried
 _USELESS = 0.002  # a running trial is worth less than this share of the best new one
 _LEAST_LIKENESS = 0.05
+_NO_STEP_LIKELY = 0.5
 
 
 @dataclass
@@ -36,7 +37,7 @@ class Question:
         places, likeness = self.posterior.crossing()
         inside = places[1:-1] + 1e-300
         entropy = max(0.0, float(inside @ np.log(self.posterior.widths / inside)))
-        nats = entropy + math.log(self.doubt / goal)
+        nats = entropy * (1 - self.posterior.flat) + math.log(self.doubt / goal)
         return len(self.musts) + math.ceil(nats / -math.log(max(likeness, _LEAST_LIKENESS)))
 
     @property
@@ -63,6 +64,8 @@ class Question:
             return cuts + _spread(self.untried, running, count - len(cuts))
         if self.posterior is None or not self.chain.length:
             return cuts
+        if self.posterior.flat > _NO_STEP_LIKELY:
+            return cuts + self.posterior.telling_ends([*running, *cuts], count - len(cuts))
         batch = _Batch(self.posterior, [*running, *cuts], self.avoid)
         return cuts + batch.extend([*running, *cuts], count - len(cuts))
 

@@ -46,11 +46,7 @@ class FlakySearch:
 
         widest = max(_WIDEST_ROUND, self._evidence.outcomes // 5)
         free = max(0, min(slots, widest) - len(running) + len(cancel))
-        counts = [0] * len(needs)
-        for factor in 1, _SPARE_FACTOR:
-            for index, (question, need) in enumerate(needs):
-                wanted = need * (factor if question.can_use_more else 1) - len(busy[index])
-                counts[index] = max(counts[index], min(wanted, free - sum(counts) + counts[index]))
+        counts = _share(needs, [len(cuts) for cuts in busy], free)
         start = [
             self._probe(question, cut)
             for (question, _), cuts, count in zip(needs, busy, counts, strict=True)
@@ -110,3 +106,21 @@ class FlakySearch:
         elif cut in question.deciding:
             purpose = question.purpose
         return Probe(subset, purpose)
+
+
+def _share(needs: list[tuple[Question, int]], busy: list[int], free: int) -> list[int]:
+    """How many new trials each question gets, so that they are settled at about the same time.
+
+    A question that builds on a doubtful answer counts for less, since it may never arise.
+    """
+    claims = []
+    trust = 1.0
+    for index, (question, need) in enumerate(needs):
+        most = need * _SPARE_FACTOR if question.can_use_more else need
+        for nth in range(busy[index], min(most, busy[index] + free)):
+            urgency = math.inf if nth < len(question.musts) else trust * need / (nth + 0.5)
+            claims.append((-urgency, index))
+        if question.purpose != "remove":
+            trust *= (1 - question.doubt) ** 2
+    winners = [index for _, index in sorted(claims)[:free]]
+    return [winners.count(index) for index in range(len(needs))]
