@@ -29,7 +29,7 @@ _CHARACTERS = 60_000  # GitHub takes comments of up to 65,536
 _WHOLE_TABLE_ROWS = 100
 _CODE_LINES = 60
 _ORDINARY_WORD = re.compile(
-    r"[('\"]*(?:[^\W\d_]+(?:['-][^\W\d_]+)*|-?\d{1,6}(?:[,.-]\d+)*%?|[-=/])?[)'\",.;:?!]*"
+    r"[('\"]*(?:[^\W\d_]+(?:['-][^\W\d_]+)*|-?\d{1,6}(?:[,.-]\d+)*(?:e[-+]\d+)?%?|[-=/])?[)'\",.;:?!]*"
 )
 _LIST_OR_RULE = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-=]))")
 

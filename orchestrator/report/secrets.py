@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 
 REDACTED = "[redacted]"
 
-_SHORTEST = 4  # hiding anything shorter would shred the text around it
+_SHORTEST = 6  # hiding a password such as "root" or "test" would break paths and commands
 _TELLING_START = 12  # so much of a secret is hidden even where a line was cut after it
 
 # These match a name in upper case, with its words joined by underscores.

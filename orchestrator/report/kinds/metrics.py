@@ -37,10 +37,11 @@ def blocks(result: MetricsResult, folder: Path | None) -> Iterator[Block]:
 
 def curves(result: MetricsResult, a_name: str, b_name: str) -> Iterator[Charts]:
     """Each metric beside its difference, which is often too small to see in the curves."""
+    drawn = [(metric, metric.curve) for metric in result.metrics if metric.curve]
+    differing = [(metric, curve) for metric, curve in drawn if metric.different]
+    varying = [(metric, curve) for metric, curve in drawn if len({*curve.a, *curve.b}) > 1]
     charts = []
-    for metric in result.metrics:
-        if (curve := metric.curve) is None:
-            continue
+    for metric, curve in differing or varying or drawn:
         mark = metric.first_different_step
         both = [Series(a_name, curve.a), Series(b_name, curve.b)]
         charts.append(Chart(metric.name, "step", curve.steps, both, mark=mark))
