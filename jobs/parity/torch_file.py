@@ -6,7 +6,7 @@ import threading
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.checkpoints.file_format import file_format
@@ -16,14 +16,19 @@ from ksect.jobs.text import without_escapes
 _ALLOWED_CLASSES_LOCK = threading.Lock()
 
 
-def load_torch_file(path: Path) -> Any:
-    """The saved object, on the CPU. Tensors are mapped from the file where its format allows."""
+class TooLargeToLoad(KsectError):
+    """torch's mapping is writable, so the system refuses one that is larger than its memory."""
+
+
+def load_torch_file(path: Path, device: Literal["cpu", "meta"] = "cpu") -> Any:
+    """The saved object. On the CPU, tensors are mapped from the file where its format allows."""
     found = file_format(path)
     if found not in ("torch", "old_torch"):
         raise KsectError(f"{path}: is a {found} file, not one that torch.save wrote")
     # torch would map compressed bytes as if they were values. It also picks its reader by a
     # path's suffix, which an open file does not have.
     mappable = found == "torch" and _is_uncompressed(path) and path.suffix != ".safetensors"
+    mapped = mappable and device == "cpu"
 
     import torch
 
@@ -32,9 +37,11 @@ def load_torch_file(path: Path) -> Any:
         allowed = {argparse.Namespace}.difference(torch.serialization.get_safe_globals())
         try:
             with torch.serialization.safe_globals(list(allowed)):
-                source = str(path) if mappable else file
-                return torch.load(source, map_location="cpu", weights_only=True, mmap=mappable)
+                source = str(path) if mapped else file
+                return torch.load(source, map_location=device, weights_only=True, mmap=mapped)
         except Exception as error:  # a damaged pickle can raise anything
+            if isinstance(error, MemoryError) or "allocate memory" in str(error):
+                raise TooLargeToLoad(f"{path}: needs more memory than there is to load") from None
             raise KsectError(f"{path}: {_cause(error)}") from None
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints.hints import Hints, listed
+from ksect.jobs.parity.checkpoints.hints import Hints
 from ksect.jobs.parity.checkpoints.model import (
     CheckpointOptions,
     CheckpointsResult,
@@ -16,7 +16,7 @@ from ksect.jobs.parity.checkpoints.model import (
     TensorType,
 )
 from ksect.jobs.parity.checkpoints.reader import read_checkpoint
-from ksect.jobs.parity.checkpoints.tensor import Checkpoint, Tensor, top_prefix
+from ksect.jobs.parity.checkpoints.tensor import Checkpoint, Tensor, listed, top_prefix
 from ksect.jobs.parity.checkpoints.values import Pairs, measure
 from ksect.jobs.parity.mapper import Mapper, in_process
 
@@ -128,7 +128,7 @@ def _failures(
         )
     for side, names in (("A", only_in_a), ("B", only_in_b)):
         if names:
-            yield f"{_tensors(len(names))} only in {side} ({names[0]}{', ...' * (len(names) > 1)})"
+            yield f"{_tensors(len(names))} only in {side} ({listed(names)})"
 
 
 def _agreement(count: int, within_tolerance: list[Difference], options: CheckpointOptions) -> str:

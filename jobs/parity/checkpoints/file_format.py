@@ -55,7 +55,7 @@ def file_format(path: Path) -> FileFormat:
         return "json"
     if len(head) <= 8:
         raise KsectError(f"{path}: is truncated: it has only {len(head)} bytes")
-    if path.suffix == ".safetensors" and not text[:32].isprintable():
+    if path.suffix == ".safetensors" and not re.fullmatch(rb"[ -~\s]*", head):
         return "safetensors"  # its reader says what is wrong with the header
     if head.startswith(b"\x80"):
         raise KsectError(f"{path}: is a plain pickle, not a file that torch.save wrote")

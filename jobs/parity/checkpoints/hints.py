@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ksect.jobs.parity.checkpoints.blocks import blocks
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
-from ksect.jobs.parity.checkpoints.tensor import Tensor
+from ksect.jobs.parity.checkpoints.tensor import Tensor, listed
 from ksect.jobs.parity.checkpoints.values import Pairs, measure
 from ksect.jobs.parity.mapper import Mapper, in_process
 
@@ -21,11 +21,6 @@ _WRAPPER = re.compile(
 _TIED_HEAD = re.compile(r"(?<![^.])(lm_head|output_layer|predictions\.decoder)\.weight$")
 _DEEPEST_PREFIX = 6
 _PATCH = 16  # the side of the square that is tried before a whole matrix is read
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
 
 
 @dataclass

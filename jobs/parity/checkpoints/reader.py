@@ -11,7 +11,7 @@ from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.checkpoints.file_format import file_format, unsupported_distcp
 from ksect.jobs.parity.checkpoints.safetensors_file import read_safetensors
-from ksect.jobs.parity.checkpoints.tensor import Checkpoint
+from ksect.jobs.parity.checkpoints.tensor import Checkpoint, listed
 from ksect.jobs.text import parse_json, read_text
 
 # A folder's weights are the files of the first row that has any. As in transformers, safetensors
@@ -112,7 +112,7 @@ def _read_folder(folder: Path) -> Checkpoint:
         raise KsectError(f"{folder}: holds no safetensors file, shard index or torch file{advice}")
     checkpoint = _read_weights(folder)
     if subfolders:
-        checkpoint.notes.append(f"{folder}: subfolders are left out ({', '.join(subfolders)}).")
+        checkpoint.notes.append(f"{folder}: subfolders are left out ({listed(list(subfolders))}).")
     return checkpoint
 
 
@@ -140,9 +140,9 @@ def _read_weights(folder: Path) -> Checkpoint:
         _check_shard_names(folder, chosen)
     checkpoint = _joined(folder, {name: _read_file(folder / name) for name in chosen})
 
-    read = {Path(t.source).name for t in checkpoint.tensors.values() if isinstance(t.source, str)}
-    if unread := [name for name in names if name not in read and name not in chosen]:
-        checkpoint.notes.append(f"{folder}: read {chosen[0]}, and not {', '.join(unread[:3])}.")
+    read = {file.name for file in checkpoint.files}.union(chosen)
+    if unread := [name for name in names if name not in read]:
+        checkpoint.notes.append(f"{folder}: read {chosen[0]}, and not {listed(unread)}.")
     return checkpoint
 
 
@@ -152,7 +152,7 @@ def _check_shard_names(folder: Path, names: list[str]) -> None:
     if len(shards) < len(names) or len({s.group("stem", "total", "suffix") for s in shards}) > 1:
         raise KsectError(
             f"{folder}: holds several checkpoints and no index that joins them "
-            f"({', '.join(names[:3])}{', ...' * (len(names) > 3)}); name the file"
+            f"({listed(names)}); name the file"
         )
     first, numbers = shards[0], {int(shard["number"]) for shard in shards}
     # Some writers count from 0.
@@ -173,7 +173,7 @@ def _joined(path: Path, parts: dict[str, Checkpoint]) -> Checkpoint:
             first = next(other for other in parts if twice in parts[other].tensors)
             raise KsectError(f"{path}: tensor {twice!r} is in both {first} and {label}")
         whole.tensors.update(part.tensors)
-        whole.nbytes += part.nbytes
+        whole.files += part.files
         whole.metadata.update(part.metadata)
         whole.notes += part.notes
     return whole

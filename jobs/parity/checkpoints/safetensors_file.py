@@ -31,7 +31,7 @@ def read_safetensors(path: Path) -> Checkpoint:
         shape, offset = tuple(entry["shape"]), data_start + entry["data_offsets"][0]
         tensors[name] = Tensor(entry["dtype"], shape, source, offset, row_major(shape))
     _check_layout(path, tensors, data_start, size)
-    return Checkpoint(tensors, size, metadata)
+    return Checkpoint(tensors, [path], metadata)
 
 
 def _read_header(path: Path, size: int) -> tuple[dict[str, Any], int]:

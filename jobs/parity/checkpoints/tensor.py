@@ -120,7 +120,7 @@ def tiles(a: Tensor, b: Tensor, most_elements: int) -> Iterator[tuple[Tensor, Te
 @dataclass
 class Checkpoint:
     tensors: dict[str, Tensor] = field(default_factory=dict)
-    nbytes: int = 0  # on disk
+    files: list[Path] = field(default_factory=list)  # that hold the tensors
     metadata: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # on what was left unread
 
@@ -131,3 +131,8 @@ def source_of(path: Path) -> str:
 
 def top_prefix(name: str) -> str:
     return name.partition(".")[0]
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+    return ", ".join(names[:3]) + more

@@ -4,7 +4,6 @@ Values are then read like those of any other file. They never pass through torch
 pages would stay resident, and a task that compares them needs no torch.
 """
 
-import itertools
 import struct
 import zipfile
 from collections.abc import Iterator
@@ -15,8 +14,16 @@ import torch
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints.tensor import DTYPES, Checkpoint, Tensor, row_major, source_of
-from ksect.jobs.parity.torch_file import load_torch_file
+from ksect.jobs.parity.checkpoints.tensor import (
+    DTYPES,
+    Checkpoint,
+    Tensor,
+    listed,
+    row_major,
+    source_of,
+    top_prefix,
+)
+from ksect.jobs.parity.torch_file import TooLargeToLoad, load_torch_file
 
 _DTYPE_NAMES = {f"torch.{dtype.name}": name for name, dtype in DTYPES.items()}
 # Where Lightning, Megatron, DeepSpeed and most training loops keep the model's own tensors.
@@ -25,24 +32,36 @@ _ZIP_ENTRY_HEAD = struct.Struct("<26xHH")  # ends with the lengths of the name a
 
 
 def read_torch(path: Path, zipped: bool) -> Checkpoint:
+    try:
+        found, notes = _tensors_in(path, load_torch_file(path))
+        starts = _mapped_starts(path, found) if zipped else {}
+    except TooLargeToLoad:
+        if not zipped:
+            raise
+        found, notes = _tensors_in(path, load_torch_file(path, "meta"))
+        starts = _declared_starts(path, found)
+        if any(tensor.numel() and name not in starts for name, tensor in found.items()):
+            raise
+    tensors = {name: _locate(path, name, found[name], starts.get(name)) for name in found}
+    return Checkpoint(tensors, [path], notes=notes)
+
+
+def _tensors_in(path: Path, saved: Any) -> tuple[dict[str, Any], list[str]]:
+    """Tensors by their dotted names, and a note on whatever else the file holds."""
     found: dict[str, Any] = {}
     other_values: dict[str, None] = {}
-    for keys, value in _leaves(path, _unwrapped(load_torch_file(path))):
+    for keys, value in _leaves(path, _unwrapped(saved)):
         name = ".".join(keys) or "tensor"
         if not isinstance(value, torch.Tensor):
-            other_values[name.partition(".")[0]] = None
+            other_values[top_prefix(name)] = None
         elif found.setdefault(name, value) is not value:
             raise KsectError(f"{path}: two nested tensors both have the name {name!r}")
     if not found:
         raise KsectError(f"{path}: holds no tensors, so it is not a checkpoint")
-
-    file_address = _file_address(path, list(found.values())) if zipped else None
-    tensors = {name: _locate(path, name, value, file_address) for name, value in found.items()}
-    notes = []
-    if other_values:
-        names = ", ".join(itertools.islice(other_values, 5)) + ", ..." * (len(other_values) > 5)
-        notes.append(f"{path}: values that are not tensors are left out (in {names}).")
-    return Checkpoint(tensors, path.stat().st_size, notes=notes)
+    if not other_values:
+        return found, []
+    places = listed(list(other_values))
+    return found, [f"{path}: values that are not tensors are left out (in {places})."]
 
 
 def _unwrapped(saved: Any) -> Any:
@@ -72,26 +91,41 @@ def _leaves(path: Path, saved: Any) -> Iterator[tuple[tuple[str, ...], Any]]:
         pending += reversed([((*keys, str(key)), item) for key, item in items])
 
 
-def _is_plain(tensor: Any) -> bool:
-    """Whether the storage holds the values as they are."""
-    encoded = tensor.is_quantized or tensor.is_conj() or tensor.is_neg()
-    return tensor.layout == torch.strided and not (encoded or tensor.is_nested or tensor.is_meta)
+def _plain_storages(tensors: dict[str, Any]) -> dict[str, Any]:
+    """The storages that hold values just as the file does."""
+    return {
+        name: tensor.untyped_storage()
+        for name, tensor in tensors.items()
+        if tensor.layout == torch.strided and not tensor.is_nested and tensor.numel()
+        if not (tensor.is_quantized or tensor.is_conj() or tensor.is_neg())
+    }
 
 
-def _file_address(path: Path, tensors: list[Any]) -> int | None:
-    """Where torch mapped the file: the one address that puts each storage on a record of it."""
-    records = _storage_records(path)
-    storages = (tensor.untyped_storage() for tensor in tensors if _is_plain(tensor))
-    spans = sorted({(each.data_ptr(), each.nbytes()) for each in storages if each.nbytes()})
+def _mapped_starts(path: Path, tensors: dict[str, Any]) -> dict[str, int]:
+    """Where each storage starts in the file, if just one address for torch's mapping of the file
+    puts every storage on a record of its size."""
+    records, storages = _storage_records(path), _plain_storages(tensors)
+    spans = sorted({(each.data_ptr(), each.nbytes()) for each in storages.values()}, reverse=True)
     if not spans:
-        return None
-    candidates = [spans[0][0] - offset for offset, _ in records]
+        return {}
     fitting = [
         address
-        for address in candidates
-        if all((start - address, size) in records for start, size in reversed(spans))
+        for address in (spans[-1][0] - offset for offset, _ in records)
+        if all((start - address, size) in records for start, size in spans)
     ]
-    return fitting[0] if len(fitting) == 1 else None
+    if len(fitting) != 1:
+        return {}
+    return {name: storage.data_ptr() - fitting[0] for name, storage in storages.items()}
+
+
+def _declared_starts(path: Path, tensors: dict[str, Any]) -> dict[str, int]:
+    """Recent versions of torch mark a storage on the meta device with its place in the file."""
+    records, starts = _storage_records(path), {}
+    for name, storage in _plain_storages(tensors).items():
+        start = getattr(storage, "_checkpoint_offset", None) or 0
+        if (start, storage.nbytes()) in records:
+            starts[name] = start
+    return starts
 
 
 def _storage_records(path: Path) -> set[tuple[int, int]]:
@@ -114,8 +148,8 @@ def _storage_records(path: Path) -> set[tuple[int, int]]:
     return records
 
 
-def _locate(path: Path, name: str, tensor: Any, file_address: int | None) -> Tensor:
-    if tensor.is_meta or tensor.is_nested:
+def _locate(path: Path, name: str, tensor: Any, storage_start: int | None) -> Tensor:
+    if tensor.is_nested or (tensor.is_meta and storage_start is None and tensor.numel()):
         fault = "is on the meta device and has no values" if tensor.is_meta else "is ragged"
         raise KsectError(f"{path}: tensor {name!r} {fault}")
     expands = tensor.layout != torch.strided or tensor.nbytes > tensor.untyped_storage().nbytes()
@@ -125,17 +159,18 @@ def _locate(path: Path, name: str, tensor: Any, file_address: int | None) -> Ten
             f"limit of {limits.EXPANDED_TENSOR_ELEMENTS:,}"
         )
     if tensor.is_quantized:
-        tensor, file_address = tensor.dequantize(), None
+        tensor = tensor.dequantize()
     dtype, shape = _DTYPE_NAMES.get(str(tensor.dtype)), tuple(tensor.shape)
     if dtype is None:
         raise KsectError(f"{path}: tensor {name!r} has the unsupported dtype {tensor.dtype}")
     if dtype == "F4":  # torch counts pairs of elements
-        shape, file_address = (*shape[:-1], 2 * shape[-1]) if shape else (2,), None
+        shape = (*shape[:-1], 2 * shape[-1]) if shape else (2,)
+        storage_start = None
 
     if not tensor.numel():
         return Tensor(dtype, shape, b"", 0, row_major(shape))
-    if file_address is not None and _is_plain(tensor):
-        offset = tensor.data_ptr() - file_address
+    if storage_start is not None:
+        offset = storage_start + tensor.storage_offset() * tensor.element_size()
         return Tensor(dtype, shape, source_of(path), offset, tensor.stride())
     dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
     flat = dense.contiguous().as_strided((tensor.numel(),), (1,))

@@ -38,6 +38,8 @@ class _Tile(NamedTuple):
 
 def measure(pairs: Pairs, options: CheckpointOptions, mapper: Mapper) -> dict[str, Figures]:
     """Figures for each pair of one shape. Pairs of equal bytes are never decoded."""
+    if not pairs:
+        return {}
     probed = mapper(partial(_run, _is_same), _pieces(pairs, options))
     unequal = {name for part in probed for name, same in part if not same}
 

@@ -62,7 +62,8 @@ def classify(tensors: dict[str, Tensor]) -> Structure:
     parts = _find(DIFFUSION_PARTS, outlines)
     encoders = _find(TEXT_ENCODERS, outlines)
 
-    component_of = {outline: _component(outline, parts + encoders) for outline in outlines}
+    deepest_first = sorted(parts + encoders, key=lambda each: -len(each.root))
+    component_of = {outline: _component(outline, deepest_first) for outline in outlines}
     found = set(component_of.values())
     has_other_senses = any(map(_OTHER_SENSES.search, outlines))
     if "vae" in found:  # only in this company is `transformer` a denoiser, and not GPT-2
@@ -83,13 +84,13 @@ def container_of(name: str) -> Component | None:
 
 
 def _find(architectures: Iterable[Architecture], outlines: Iterable[str]) -> list[_Found]:
-    """The deepest root first; at each root, the first architecture that fits."""
+    """At each root, the first architecture that fits."""
     lines = "".join(f"\n{outline}" for outline in outlines)
     found: dict[str, Architecture] = {}
     for architecture in architectures:
         for root in _roots(architecture, lines):
             found.setdefault(root, architecture)
-    return [_Found(root, found[root]) for root in sorted(found, key=len, reverse=True)]
+    return [_Found(*each) for each in found.items()]
 
 
 def _roots(architecture: Architecture, lines: str) -> Iterator[str]:
