@@ -36,7 +36,7 @@ def _nearest_line(log: Log, wanted: str) -> str:
     def likeness(line: str) -> int:
         # The start counts twice: it tends to name the step, and the digits after it differ.
         start = max(line.find(wanted[:3]), 0)
-        shared_start = os.path.commonprefix([wanted, line[start:]])
+        shared_start = os.path.commonprefix([wanted, line[start:]])  # noqa: RUF071 - of text
         return sum(triple in line for triple in triples) + len(shared_start)
 
     return max(_candidates(log, wanted), key=likeness, default="")

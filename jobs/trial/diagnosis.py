@@ -14,7 +14,7 @@ _DISK_FULL = ("o space left on device", "isk quota exceeded", "ENOSPC")
 _ADDRESS_IN_USE = ("ddress already in use", "EADDRINUSE", "ddress in use")
 
 # What launchers, Ray and pytest put before a line: `[rank1]: `, `3: `, `(Actor pid=7) `, `E   `.
-_PREFIX = re.compile(r"(?:\[[^\]]*\](?:<\w+>)?:? ?|\d+: |\(\w[^)]*pid=[^)]*\) |E {3})*")
+_PREFIX = re.compile(r"(?:\[[^\]]*\](?:<\w+>)?:? ?|\d+: |\(\w[^)]*pid=[^)]*\) |E {3,})*")
 _FRAME = re.compile(r'\s+File ".*", line \d+')
 _EXCEPTION = re.compile(r"(?:[\w<>]+\.)*(_?[A-Za-z]\w*)(?::.*)?")
 _USUAL_NAME = re.compile(r"[A-Z]\w*(?:Error|Exception)")
@@ -81,6 +81,8 @@ def _root_exception(lines: list[str]) -> re.Match[str] | None:
     for line in lines:
         text = _PREFIX.sub("", line, count=1)
         prefix = line.removesuffix(text)
+        if prefix.startswith("E") and text.startswith("assert "):
+            text = f"AssertionError: {text}"  # pytest leaves the class out
         if _FRAME.match(text):
             in_traceback.add(prefix)
         elif not text[:1].isspace():

@@ -95,6 +95,7 @@ class Surroundings:
         if variables.get("PYTHONPYCACHEPREFIX"):
             # Bytecode there would outlive the trial, and pass for that of the next one's files.
             variables["PYTHONDONTWRITEBYTECODE"] = "1"
+        variables.setdefault("PYTHONDONTWRITEBYTECODE", redirect.UNTIL_REDIRECTED)
         folders = [self.scratch.python_hook, *(self.workspace / f for f in self.test.pythonpath)]
         variables["PYTHONPATH"] = ":".join(
             filter(None, [*map(str, folders), variables.get("PYTHONPATH")])

@@ -78,7 +78,8 @@ class MetricsCheck:
         except KsectError as error:  # the reference was found usable, so the test is to blame
             return missing_output(f"The test's metrics do not fit the reference: {error}")
         save_result(result, self._folder)
-        return result.first_divergence and _mismatch(result.first_divergence, result.detail)
+        divergence = result.first_divergence
+        return _mismatch(divergence, result.detail) if divergence else None
 
     def _files(self) -> list[Path]:
         return self._outputs.matching(self.options.path) if self.options.path else self._log().paths

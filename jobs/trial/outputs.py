@@ -46,9 +46,9 @@ class Outputs:
         folder = Path(os.path.realpath(path.parent))
         if not folder.is_relative_to(self.workspace):
             raise KsectError(
-                f"{path.relative_to(self.workspace)}: a symlink puts this file in {folder}, outside "
-                "the workspace, where trials would overwrite each other's; add the link to "
-                "`ignore`, and let the command make a folder in its place"
+                f"{path.relative_to(self.workspace)}: a symlink puts this file in {folder}, "
+                "outside the workspace, where trials would overwrite each other's; add the link "
+                "to `ignore`, and let the command make a folder in its place"
             )
 
 

@@ -19,6 +19,8 @@ else:
     import _frozen_importlib_external as machinery
 
 VARIABLE = "KSECT_REDIRECT"
+# As PYTHONDONTWRITEBYTECODE: write none until this module can keep it out of the source.
+UNTIL_REDIRECTED = "ksect"
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 
@@ -124,6 +126,8 @@ def _install(redirect: Redirection) -> None:
     sys.path[:] = map(redirect, sys.path)
     sys.path_hooks.insert(0, find_in_workspace)
     sys.path_importer_cache.clear()
+    if os.environ.get("PYTHONDONTWRITEBYTECODE") == UNTIL_REDIRECTED:
+        sys.dont_write_bytecode = False
     for finder in sys.meta_path:
         module = sys.modules.get(getattr(finder, "__module__", ""))
         if module and "editable" in module.__name__:

@@ -96,9 +96,8 @@ class Trial:
         self._outputs.delete_matching(self._recipe.test.log)
         early = self._metrics.early_stop(self._control) if self._metrics else None
         launch = self._surroundings.launch(self._recipe.test, self._outputs.cwd)
-        ending = run_command(
-            launch, self._folder / TEST_LOG, self._control, early and early.has_diverged
-        )
+        has_diverged = early.has_diverged if early else None
+        ending = run_command(launch, self._folder / TEST_LOG, self._control, has_diverged)
         self._control.enter("judging")
         with self._log().gathered(self._outputs.cwd) as log:
             if self._metrics and early and early.divergence and ending.exit_code is None:

@@ -3,6 +3,7 @@
 import math
 import posixpath
 import re
+from pathlib import PurePath
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator
@@ -39,7 +40,7 @@ def _word(value: object) -> str:
     """Text that can be handed to a process."""
     if isinstance(value, bool):
         return str(value).lower()
-    if not isinstance(value, str | int | float):
+    if not isinstance(value, str | int | float | PurePath):
         raise ValueError(f"expected text or a number, not {'nothing' if value is None else value}")
     if "\0" in str(value):
         raise ValueError("it holds a NUL character")

@@ -1,0 +1,98 @@
+"""A real bench, store and source in a temporary folder."""
+
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+from ksect.jobs.patches.table import load_patches
+from ksect.jobs.shipping.bundle import bundle_of
+from ksect.jobs.shipping.store import Store
+from ksect.jobs.trial.bench import Bench
+from ksect.jobs.trial.control import Control
+from ksect.jobs.trial.project import Project, stage
+from ksect.jobs.trial.recipe import Order, Recipe
+from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return True
+
+
+class Rig:
+    def __init__(self, root, files=(), environment=(), home=None):
+        self.root = root
+        self.source = root / "source"
+        self.source.mkdir(exist_ok=True)
+        write(self.source, dict(files))
+        write(root, {"flags.txt": "one\ntwo\nthree\n"})
+        self.store = Store(root / "store")
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        self.bench = Bench(home or root / "home", self.store, {"PATH": path, **dict(environment)})
+        self._numbers = count(1)
+
+    def recipe(
+        self, command, *, build=None, expect=(), patches="flags.txt", ignore=(), kind=None, **test
+    ):
+        where = patches if kind == "git" else str(self.root / patches)
+        patch_list = load_patches(kind, where, [self.source])
+        project = Project((self.source,), False, ignore, (), patch_list, ())
+        scratch = self.root / f"staging-{next(self._numbers)}"
+        scratch.mkdir()
+        staged = stage(project, scratch)
+        expect = ExpectSettings.model_validate(dict(expect), context={"base": self.root})
+        expect.check_files()
+        files = {name: bundle_of(path) for name, path in expect.files().items()}
+        for bundle in [*staged.bundles, *files.values()]:
+            receiver = self.store.receiver(bundle.digest)
+            for chunk in bundle.chunks():
+                receiver.write(chunk)
+            receiver.finish()
+        return Recipe(
+            layout=staged.layout,
+            build=build and BuildSettings(**build),
+            test=TestSettings(command=command, **test),
+            expect=expect,
+            coverage=True,
+            expect_files={name: bundle.digest for name, bundle in files.items()},
+            threads=3,
+        )
+
+    def run(self, recipe, subset=0, *, control=None, is_reference=False, reference=None):
+        name = f"trial-{next(self._numbers)}"
+        self.folder = self.root / name
+        control = control or Control()
+        if reference:
+            control.set_reference(reference)
+        return self.bench.run(recipe, Order(name, subset, is_reference), self.folder, control)
+
+    def start(self, recipe, subset=0):
+        """Run in another thread. Gives the future and the control."""
+        control, pool = Control(), ThreadPoolExecutor(1)
+        future = pool.submit(self.run, recipe, subset, control=control)
+        pool.shutdown(wait=False)
+        return future, control
+
+    def trial(self, command, subset=0, **settings):
+        return self.run(self.recipe(command, **settings), subset)
+
+    def log(self, name="test.log"):
+        return (self.folder / name).read_text(errors="replace")

@@ -1,0 +1,134 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from ksect.jobs.errors import AddressInUse, DiskFull, KsectError
+from tests.jobs.trial.rig import Rig, write
+
+
+@pytest.fixture
+def rig(tmp_path):
+    return Rig(tmp_path, {"notes.txt": "a\n", "old/stale.log": "PASSED\n"})
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "verdict", "failure", "exit_code"),
+    [
+        ("true", {}, "good", None, 0),
+        ("echo PASSED", {"expect": {"contains": "PASSED"}}, "good", None, 0),
+        ("echo FAILED", {"expect": {"contains": "PASSED"}}, "bad", "mismatch", 0),
+        ("echo PASSED; exit 3", {"expect": {"contains": "PASSED"}}, "bad", "exit", 3),
+        ("echo A; exit 3", {"expect": {"contains": "A"}, "ignore_exit": True}, "good", None, 3),
+        ("exit 3", {"expect": {"contains": "A"}, "ignore_exit": True}, "bad", "mismatch", 3),
+        ("kill -SEGV $$", {}, "bad", "exit", -11),
+        ("exit 125", {}, "skip", "declined", 125),
+        ("sleep 600", {"timeout": 0.1}, "bad", "timeout", None),
+        ("sleep 600", {"timeout": 0.1, "on_timeout": "skip"}, "skip", "timeout", None),
+        ("true", {"build": {"command": "exit 2"}}, "skip", "build", 2),
+        ("true", {"build": {"command": "sleep 600", "timeout": 0.1}}, "skip", "build", None),
+        ("test -f made", {"build": {"command": "touch made"}}, "good", None, 0),
+    ],
+)
+def test_the_verdict_table(rig, command, settings, verdict, failure, exit_code):
+    report = rig.trial(command, **settings)
+    assert (report.verdict, report.failure, report.exit_code) == (verdict, failure, exit_code)
+
+
+def test_a_diff_that_does_not_apply_skips(rig):
+    diff = "--- a/notes.txt\n+++ b/notes.txt\n@@ -1 +1 @@\n-{}\n+{}\n"
+    write(rig.root, {"diffs/1.diff": diff.format("a", "b"), "diffs/2.diff": diff.format("b", "c")})
+    recipe = rig.recipe("grep c notes.txt", patches="diffs")
+    report = rig.run(recipe, 0b10)
+    assert (report.verdict, report.failure) == ("skip", "apply")
+    assert "2.diff" in report.detail
+    assert rig.run(recipe, 0b11).verdict == "good"
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "exit_code", "words"),
+    [
+        (["no-such-program"], {}, 127, "cannot run no-such-program: command not found"),
+        ("no-such-program", {}, 127, "no-such-program: command not found"),
+        (["./notes.txt"], {}, 126, "cannot run ./notes.txt: Permission denied"),
+        ("true", {"cwd": "nowhere"}, 127, "the folder nowhere does not exist"),
+    ],
+)
+def test_a_command_that_cannot_start(rig, command, settings, exit_code, words):
+    report = rig.trial(command, **settings)
+    assert report.exit_code == exit_code
+    assert words in report.detail
+
+
+def test_fail_pattern_reads_the_builds_log_file_but_not_its_name(rig):
+    build = {"command": 'cat "$KSECT_SUBSET" > two.log', "log": "*.log", "fail_pattern": "two"}
+    recipe = rig.recipe("true", build=build)
+    assert rig.run(recipe, 0b001).verdict == "good"
+    report = rig.run(recipe, 0b011)
+    assert (report.failure, report.exit_code) == ("build", 0)
+    assert report.detail.endswith(": two")
+
+
+def test_log_files_follow_the_output_and_old_ones_are_deleted(rig):
+    command = "echo out; echo err >/dev/stderr; echo ten >w10.log; echo two >w2.log"
+    report = rig.trial(command, cwd="old", log="*.log", expect={"contains": "PASSED"})
+    assert report.failure == "mismatch"
+    assert rig.log() == "out\nerr\n\n==> w2.log <==\ntwo\n\n==> w10.log <==\nten\n"
+    assert (rig.source / "old/stale.log").exists()
+
+
+def test_deleting_old_logs_follows_no_symlink(rig):
+    write(rig.root, {"outside/precious.log": "keep"})
+    (rig.source / "logs").symlink_to(rig.root / "outside")
+    (rig.source / "link.log").symlink_to(rig.root / "outside/precious.log")
+    assert rig.trial("test ! -L link.log", log="**/*.log").verdict == "good"
+    for pattern in ("logs/*.log", "*/precious.log"):
+        with pytest.raises(KsectError, match="outside the workspace"):
+            rig.trial("true", log=pattern)
+    assert (rig.root / "outside/precious.log").read_text() == "keep"
+
+
+BIND_TWICE = """
+import socket
+first = socket.create_server(("127.0.0.1", 0))
+socket.create_server(first.getsockname())
+"""
+
+
+def test_an_address_in_use_is_a_fault_only_if_the_command_fails(rig):
+    with pytest.raises(AddressInUse, match="KSECT_PORT"):
+        rig.trial([sys.executable, "-c", BIND_TWICE])
+    warning = "echo Address already in use, trying another"
+    with pytest.raises(AddressInUse):  # a launcher that hides its workers' status
+        rig.trial(warning, expect={"contains": "loss 1.5"})
+    assert rig.trial(warning).verdict == "good"
+    report = rig.trial(f"{warning}; echo loss 2.25", expect={"contains": "loss 1.5"})
+    assert report.failure == "mismatch"
+
+
+def test_no_space_in_a_failing_log_is_a_fault(rig):
+    with pytest.raises(DiskFull):
+        rig.trial("true", build={"command": "echo x > /dev/full"})
+
+
+ON_A_SMALL_DISK = """
+import pathlib, sys
+from ksect.jobs.errors import DiskFull
+from tests.jobs.trial.rig import Rig
+rig = Rig(pathlib.Path(sys.argv[1]))
+for command in ("cat /dev/zero > $TMPDIR/big 2>&-; true", "true", "yes"):
+    try:
+        print(rig.trial(command).verdict)
+    except DiskFull:
+        print("full")
+"""
+
+
+def test_a_disk_that_really_fills_gives_no_verdict(tmp_path, pytestconfig):
+    mount = ["unshare", "-rm", "sh", "-c", 'mount -t tmpfs -o size=4m none "$0" && exec "$@"']
+    if not shutil.which("unshare") or subprocess.run([*mount, tmp_path, "true"]).returncode:
+        pytest.skip("mount namespaces are not allowed")
+    command = [*mount, tmp_path, sys.executable, "-c", ON_A_SMALL_DISK, tmp_path]
+    output = subprocess.check_output(command, text=True, cwd=pytestconfig.rootpath)
+    assert output.split() == ["full", "good", "full"]
