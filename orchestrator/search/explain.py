@@ -1,0 +1,104 @@
+"""From the patch at which a list turns bad to the smallest subset that fails like it."""
+
+from dataclasses import dataclass
+
+from ksect.jobs.subsets import Subset, positions, prefix, subset_of
+from ksect.orchestrator.search.case import Case
+from ksect.orchestrator.search.evidence import Seen
+from ksect.orchestrator.search.line import Stretch
+from ksect.orchestrator.search.locate import Turn
+from ksect.orchestrator.search.protocol import Finding
+
+_MOST_COMPANIONS = 8  # each costs a bisection
+
+
+@dataclass(frozen=True)
+class Explanation:
+    finding: Finding | None  # once it is confirmed
+    minimal: bool = False
+
+
+def explain(case: Case, turn: Turn) -> Explanation:
+    """Find the patch's partners and prerequisites. Until then the turn itself is the evidence."""
+    alone = case.with_needs(1 << turn.patch, turn.bad.subset)
+    seen = case.evidence.of(alone)
+    if seen is None or seen.fails_like(turn.bad):
+        base = case.evidence.of(alone ^ 1 << turn.patch)
+        if base and not base.good:
+            return Explanation(confirm_turn(case, turn))
+        if not case.confirm(alone, alone ^ 1 << turn.patch):
+            return Explanation(None)
+        return Explanation(_finding(case, turn, alone, 1 << turn.patch), minimal=True)
+
+    # Repeating the turn comes first: if a test lied, that shows before a long search does.
+    plain = confirm_turn(case, turn)
+    companions = _companions(case, turn)
+    finding = None if companions is None else _minimise(case, turn, companions)
+    return Explanation(finding or plain, minimal=finding is not None)
+
+
+def confirm_turn(case: Case, turn: Turn) -> Finding | None:
+    if not case.confirm(turn.bad.subset, turn.good):
+        return None
+    needs = case.with_needs(1 << turn.patch, turn.good)
+    failure = turn.bad.failure or "exit"
+    return Finding((turn.patch,), tuple(positions(needs)), failure, turn.good, turn.bad.subset)
+
+
+def _companions(case: Case, turn: Turn) -> list[int] | None:
+    """Patches with which the turn's patch fails as it did, each found by bisection, last first."""
+    companions: list[int] = []
+    pool = turn.good
+    while len(companions) <= _MOST_COMPANIONS:
+        core = _core(case, turn, companions)
+        seen = case.evidence.of(core)
+        if seen is None or seen.fails_like(turn.bad):
+            return companions
+        line = case.line(pool & ~core, base=core)
+        stretch = line.stretch_to(turn.bad)
+        # Here a subset that does not run only lacks a prerequisite, so it bounds the stretch.
+        stretch = Stretch(line, max(stretch.obstacles, default=stretch.low), stretch.high)
+        if stretch.size != 1:
+            if stretch.size:
+                case.agenda.bisect(stretch, turn.bad.subset)
+            return None
+        companions.append(stretch.first)
+        pool &= prefix(stretch.first)
+    return None
+
+
+def _minimise(case: Case, turn: Turn, companions: list[int]) -> Finding | None:
+    """Try the core without each companion: a partner's absence cures, a prerequisite's breaks."""
+    core = _core(case, turn, companions)
+    lesser = {
+        patch: _core(case, turn, [other for other in companions if other != patch])
+        for patch in companions
+    }
+    outcomes: dict[int, Seen] = {}
+    for patch, subset in lesser.items():
+        if seen := case.evidence.of(subset):
+            if seen.fails_like(turn.bad):
+                return _minimise(case, turn, [other for other in companions if other != patch])
+            outcomes[patch] = seen
+    partners = [patch for patch, seen in outcomes.items() if seen.reach > turn.bad.reach]
+    culprit = subset_of([turn.patch, *partners])
+    confirmed = case.confirm(core, core ^ 1 << turn.patch, *lesser.values())
+    if len(outcomes) < len(companions) or not case.confirm(core & ~culprit) or not confirmed:
+        return None
+    return _finding(case, turn, core, culprit)
+
+
+def _core(case: Case, turn: Turn, companions: list[int]) -> Subset:
+    return case.with_needs(subset_of([turn.patch, *companions]), turn.bad.subset)
+
+
+def _finding(case: Case, turn: Turn, core: Subset, culprit: Subset) -> Finding | None:
+    """The finding, if the subsets that were confirmed gave what it claims."""
+    needs = core & ~culprit
+    bad, good, cured = map(case.evidence.of, (core, needs, core ^ 1 << turn.patch))
+    if not (bad and bad.fails_like(turn.bad) and good and good.good):
+        return None
+    if not (cured and cured.reach > bad.reach):
+        return None
+    patches = tuple(positions(culprit))
+    return Finding(patches, tuple(positions(needs)), bad.failure or "exit", needs, core)

@@ -1,0 +1,148 @@
+"""The deterministic search in simulation: python -m tests.benchmarks.search [CASES]"""
+
+import random
+import sys
+import time
+from statistics import mean
+
+from ksect.jobs.subsets import subset_of
+from ksect.orchestrator.search.protocol import Problem
+from ksect.orchestrator.search.start import start_search
+from tests.orchestrator.search.world import World, fault, named
+from tests.simulation import simulate
+
+
+def culprits(count):
+    return lambda rng, size: World(size, *map(fault, rng.sample(range(size), count)))
+
+
+def pair(rng, size):
+    return World(size, fault(*rng.sample(range(size), 2)))
+
+
+def two_culprits_and_a_pair(rng, size):
+    first, second, *together = rng.sample(range(size), 4)
+    return World(size, fault(first), fault(second), fault(*together))
+
+
+def prerequisite(rng, size):
+    need, culprit = sorted(rng.sample(range(size), 2))
+    return World(size, fault(culprit), fault(culprit, symptom="build", unless=need))
+
+
+def broken_prefixes(rng, size):
+    broken = rng.sample(range(size - 1), size // 20)
+    breaks = [fault(patch, symptom="build", unless=patch + 1) for patch in broken]
+    return World(size, fault(rng.randrange(size)), *breaks)
+
+
+ROWS = [  # case, world, strategy, patches, workers, goal in trial times
+    ("one culprit", culprits(1), "kary", 256, 8, 4),
+    ("one culprit", culprits(1), "pooled", 256, 8, 2.2),
+    ("one culprit", culprits(1), "pooled", 4096, 16, 2.2),
+    ("one culprit", culprits(1), "kary", 256, 1, None),
+    ("three culprits", culprits(3), "kary", 256, 8, 12),
+    ("three culprits", culprits(3), "pooled", 256, 8, 9),
+    ("a pair", pair, "kary", 256, 8, 9),
+    ("a pair", pair, "pooled", 256, 8, None),
+    ("two culprits and a pair", two_culprits_and_a_pair, "kary", 256, 8, None),
+    ("two culprits and a pair", two_culprits_and_a_pair, "pooled", 256, 8, None),
+    ("a culprit with a prerequisite", prerequisite, "kary", 256, 8, None),
+    ("5% of prefixes do not build", broken_prefixes, "kary", 256, 8, None),
+]
+
+
+def measure(make_world, strategy, size, workers, cases):
+    """Mean trial times, mean trials, the right answers, and those that name an innocent patch."""
+    rng = random.Random(0)
+    worlds = [make_world(rng, size) for _ in range(cases)]
+    runs = [(world, world.search(workers, strategy=strategy)) for world in worlds]
+    return (
+        mean(run.elapsed for _, run in runs),
+        mean(run.trials for _, run in runs),
+        sum(named(run) == world.culprits and run.answer.complete for world, run in runs),
+        sum(
+            any(subset_of(patches) & ~world.guilty for patches in named(run)) for world, run in runs
+        ),
+    )
+
+
+def with_uneven_trials(size, workers, cases, *, barrier):
+    """Mean trial times for one culprit, when lengths vary by 20% either way."""
+    elapsed = []
+    for case in range(cases):
+        rng = random.Random(case)
+        run = simulate(
+            start_search(Problem(size)),
+            culprits(1)(rng, size),
+            workers,
+            lambda outcome, rng=rng: rng.uniform(0.8, 1.2),
+            barrier=barrier,
+        )
+        elapsed.append(run.elapsed)
+    return mean(elapsed)
+
+
+class TimedSearch:
+    """Notes the CPU time of each decision: taking in the last outcome, and planning."""
+
+    def __init__(self, problem):
+        self._search = start_search(problem)
+        self.answer = self._search.answer
+        self._recording = 0.0
+        self.seconds = []
+
+    def record(self, outcome):
+        start = time.process_time()
+        self._search.record(outcome)
+        self._recording = time.process_time() - start
+
+    def plan(self, running, slots):
+        start = time.process_time()
+        plan = self._search.plan(running, slots)
+        self.seconds.append(time.process_time() - start + self._recording)
+        return plan
+
+
+def decision_seconds(make_world, strategy, size=100_000, workers=256):
+    seconds = []
+    for case in range(3):
+        rng = random.Random(case)
+        search = TimedSearch(Problem(size, strategy))
+        world = make_world(rng, size)
+        simulate(search, world, workers, lambda outcome, rng=rng: rng.uniform(0.8, 1.2))
+        seconds += search.seconds
+    return sorted(seconds)
+
+
+def main(cases):
+    print(f"{cases} cases a row, trials of equal length, confirmation included\n")
+    print(
+        "| Case | Strategy | Patches | Workers | Trial times | Goal | Trials | Right | Innocent |"
+    )
+    print("|---" * 9 + "|")
+    for case, make_world, strategy, size, workers, goal in ROWS:
+        elapsed, trials, right, innocent = measure(make_world, strategy, size, workers, cases)
+        print(
+            f"| {case} | {strategy} | {size} | {workers} | {elapsed:.2f} | {goal or ''} "
+            f"| {trials:.1f} | {right} | {innocent} |"
+        )
+
+    print("\nOne culprit, trial lengths that vary by 20%\n")
+    print("| Patches | Workers | Trial times | With barriers |\n" + "|---" * 4 + "|")
+    for size, workers in [(196, 8), (256, 8), (1024, 16), (4096, 16)]:
+        free = with_uneven_trials(size, workers, cases, barrier=False)
+        held = with_uneven_trials(size, workers, cases, barrier=True)
+        print(f"| {size} | {workers} | {free:.2f} | {held:.2f} |")
+
+    print("\nCPU time per decision in ms, 100,000 patches, 256 workers\n")
+    print("| Case | Strategy | Mean | 99th percentile | Worst |\n" + "|---" * 5 + "|")
+    for case, make_world in [("one culprit", culprits(1)), ("three culprits", culprits(3))]:
+        for strategy in ("kary", "pooled"):
+            ms = [1000 * seconds for seconds in decision_seconds(make_world, strategy)]
+            high = ms[len(ms) * 99 // 100]
+            print(f"| {case} | {strategy} | {mean(ms):.1f} | {high:.1f} | {ms[-1]:.1f} |")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
