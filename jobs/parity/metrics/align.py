@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import median_low
 from typing import NamedTuple
 
@@ -100,10 +100,11 @@ class _Schedule:
         self.interval = _interval(self.steps)
         # The steps of fields that come on every line that this one comes on.
         self._lines: set[int] = set()
-        for others in run.metrics.values():
-            for other in others:
-                if other.counted == series.counted and other.first.keys() > series.first.keys():
-                    self._lines.update(other.first)
+        for other in chain.from_iterable(run.metrics.values()):
+            if other.counted == series.counted and other.first.keys() > series.first.keys():
+                self._lines.update(other.first)
+        if run.styles == {"golden"}:  # it has no lines: each metric has an interval of its own
+            self._lines.clear()
 
     def should_have(self, step: int, other: "_Schedule") -> bool:
         """False if the run merely logs less often than the other, or was resumed later."""

@@ -52,21 +52,19 @@ def compare_curves(a: Curves, b: Curves, options: MetricOptions) -> MetricsResul
 
     aligned.sort(key=lambda metric: _first_step(metric[1]))
     name, points = aligned[0]
-    shared = _steps(a) & _steps(b) | {
-        step for _, points in aligned for step, x, y, _ in points if x is not None and y is not None
-    }
+    shared = _shared_steps(aligned, a, b)
     divergence = None
     if first := first_difference(points):
         divergence = Divergence(step=first.step, metric=name, a=first.a, b=first.b)
         detail = _failure(divergence, aligned, b)
     else:
         names = listing(list(dict.fromkeys(name for name, _ in aligned)))
-        detail = f"The runs agree on {names} at all {len(shared):,} shared steps."
+        detail = f"The runs agree on {names} at all {shared:,} shared steps."
     return MetricsResult(
         status="fail" if divergence else "pass",
         detail=detail,
         notes=[*remarks(aligned), *notes],
-        steps=len(shared),
+        steps=shared,
         first_divergence=divergence,
         metrics=[
             summarise(name, points, with_curve=place < _MOST_CURVES)
@@ -122,6 +120,19 @@ def _require_evidence(aligned: Aligned, *runs: Curves) -> None:
     if a is b:
         raise KsectError(f"{a.source}: has no finite value{of_metric}")
     raise KsectError(f"no finite value{of_metric} in common: {_outline(a)}; {_outline(b)}")
+
+
+def _shared_steps(aligned: Aligned, a: Curves, b: Curves) -> int:
+    """A step at which a field vanished is shared all the same."""
+    logged = _steps(a) & _steps(b)
+    return len(
+        {
+            step
+            for _, points in aligned
+            for step, x, y, differs in points
+            if (x is not None and y is not None) or (differs and step in logged)
+        }
+    )
 
 
 def _steps(run: Curves, counted: bool = False) -> set[int]:

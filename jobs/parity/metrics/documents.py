@@ -24,10 +24,18 @@ def from_document(document: Any, place: str) -> Iterator[Reading]:
 def _records(records: list[Any], place: str) -> Iterator[Reading]:
     clock = Clock()
     for number, record in enumerate(records, 1):
-        if not isinstance(record, dict):
-            raise KsectError(f"{place}: record {number} is not an object")
+        check_record(record, f"{place}: record {number}")
         if reading := clock.place("records", from_object(record)):
             yield reading
+
+
+def check_record(record: Any, place: str) -> None:
+    if not isinstance(record, dict):
+        raise KsectError(f"{place}: the record is not a JSON object")
+    if record.get("step") is not None:
+        _step(record["step"], place)
+    if record.get("loss") is not None and not from_object({"loss": record["loss"]}):
+        raise KsectError(f"{place}: loss is {record['loss']!r:.40}, not a number")
 
 
 def _golden(document: dict[str, Any], place: str) -> Iterator[Reading]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.metrics.curves import DATA_STYLES, Curves, Reading, listing
-from ksect.jobs.parity.metrics.documents import from_document
+from ksect.jobs.parity.metrics.documents import check_record, from_document
 from ksect.jobs.parity.metrics.model import MetricOptions
 from ksect.jobs.parity.metrics.stream import Stream
 from ksect.jobs.parity.text_file import refuse_unless_text
@@ -73,8 +73,8 @@ def _line_readings(path: Path, options: MetricOptions) -> Iterator[Reading]:
     for number, line in enumerate(read_log_lines(path), 1):
         readings = stream.read(line)
         if (is_json_lines or is_table) and line.strip(' \t,;"')[:1] not in ("", "#"):
-            if is_json_lines and not isinstance(parse_json(line, f"{path}:{number}"), dict):
-                raise KsectError(f"{path}:{number}: the record is not a JSON object")
+            if is_json_lines:
+                check_record(parse_json(line, f"{path}:{number}"), f"{path}:{number}")
             if is_table and stream.misfit and any(map(str.isdigit, line)):
                 raise KsectError(f"{path}:{number}: malformed row: {stream.misfit}")
         if readings:

@@ -1,6 +1,8 @@
 """Load a tokenizer through AutoTokenizer, and encode many texts as `encode(text)` would."""
 
+import os
 import re
+import sys
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -48,6 +50,17 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(
         path for path in folder.glob("*") if _FILES.fullmatch(path.name) and path.is_file()
     )
+
+
+def forgo_torch() -> None:
+    """Spare transformers the import of torch, in a process that will never need torch.
+
+    This cannot be undone, so it is for a command that ends with its comparison, starts no Ray and
+    runs no tokenizer's own code.
+    """
+    if "torch" not in sys.modules:
+        sys.modules["torch"] = None  # type: ignore[assignment]
+        os.environ["TRANSFORMERS_NO_ADVISORY_WARNINGS"] = "1"  # or it says that torch is missing
 
 
 @lru_cache(maxsize=4)

@@ -2,12 +2,13 @@
 
 import heapq
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from operator import sub
 from typing import NamedTuple
 
-from ksect.jobs.parity.tokenizers.encoder import Source, encode_all
+from ksect.jobs.parity.tokenizers.encoder import Source, encode_all, load
 from ksect.jobs.parity.tokenizers.model import DifferentRecord
 
 _MOST_RECORDS_SHOWN = 10
@@ -45,7 +46,11 @@ class Tally:
 
 
 def tally_batch(batch: Batch) -> Tally:
-    a, b = encode_all(batch.a, batch.texts), encode_all(batch.b, batch.texts)
+    for source in (batch.a, batch.b):
+        load(source)  # not in the threads: the lazy imports of transformers would race
+    # While one thread turns its encodings into lists, the other's keep the cores busy in Rust.
+    with ThreadPoolExecutor(2) as threads:
+        a, b = threads.map(encode_all, (batch.a, batch.b), (batch.texts, batch.texts))
     differences = list(map(sub, map(len, a), map(len, b)))
     different = [index for index in range(len(a)) if a[index] != b[index]]
     worst = heapq.nlargest(_MOST_RECORDS_SHOWN, different, key=lambda at: abs(differences[at]))
