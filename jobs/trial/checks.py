@@ -1,11 +1,14 @@
 """The parity checks of `expect`, as one trial runs them."""
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
+from ksect.jobs.parity.mapper import Part, Piece
+from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.mismatch import Mismatch, missing_output
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.references import keep_output, kept_output
@@ -24,6 +27,7 @@ class Check:
     shipped: Path | None  # this node's copy of a reference file
     outputs: Outputs
     folder: Path  # the trial's
+    control: Control
 
     def delete_old_output(self) -> None:
         self.outputs.delete(self._path)
@@ -47,7 +51,7 @@ class Check:
             reference = kept_output(baseline, self.kind, self._path)
         compare = comparison(self.kind).compare
         try:
-            result = compare(reference, self._output, self.options)
+            result = compare(reference, self._output, self.options, self._until_cancelled)
         except KsectError as error:
             if unreadable := self._unreadable():
                 return unreadable
@@ -59,6 +63,13 @@ class Check:
             return Mismatch(f"{self._path} does not fit the reference: {error}")
         save_result(result, self.folder)
         return None if result.status == "pass" else Mismatch(f"{self._path}: {result.detail}")
+
+    def _until_cancelled(
+        self, work: Callable[[Piece], Part], pieces: Iterable[Piece], /
+    ) -> Iterator[Part]:
+        for piece in pieces:
+            self.control.raise_if_cancelled()
+            yield work(piece)
 
     def _unreadable(self) -> Mismatch | None:
         try:

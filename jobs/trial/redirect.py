@@ -73,9 +73,11 @@ class Redirection:
 
 
 def _in_python_environment(path: str, source: str) -> bool:
+    names = path[len(source) :].split("/")
+    if any(name in _PACKAGE_FOLDERS or name.startswith("__editable__") for name in names):
+        return True
     while path != source:
-        name = os.path.basename(path)
-        if name in _PACKAGE_FOLDERS or name.startswith("__editable__") or path == sys.base_prefix:
+        if path == sys.base_prefix:
             return True
         if any(os.path.exists(os.path.join(path, mark)) for mark in _ENVIRONMENT_MARKS):
             return True
@@ -136,7 +138,7 @@ def _install(redirect: Redirection) -> None:
 
 
 def _redirect_tables(namespace: dict[str, Any], redirect: Redirection) -> None:
-    """The finders of setuptools, `editables` and scikit-build map names to paths in dicts."""
+    """The finders of setuptools and `editables` map names to paths in dicts."""
     for name, table in namespace.items():
         if isinstance(table, dict) and not name.startswith("__"):
             for key, paths in table.items():

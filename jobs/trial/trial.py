@@ -53,7 +53,7 @@ class Trial:
                 self._metrics = MetricsCheck(options, shipped, self._outputs, folder, self._log)
                 self._checks.append(self._metrics)
             else:
-                self._checks.append(Check(kind, options, shipped, self._outputs, folder))
+                self._checks.append(Check(kind, options, shipped, self._outputs, folder, control))
 
     def run(self) -> TrialReport:
         # An output may come from the build, so old ones go before that.
