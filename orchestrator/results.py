@@ -90,3 +90,39 @@ class SweepResult(Result):
     jobs: list[SweepRow]
     seconds: Number = 0.0
     resume: str | None = None
+
+
+class PlannedJob(Record):
+    name: str
+    kind: str
+    params: dict[str, Any]
+    detail: str
+    runnable: bool = True
+    patches: int | None = None
+    workers: int | None = None
+    trials: int | None = None
+    trial_times: int | None = None
+
+
+class PlanResult(Result):
+    kind: Literal["plan"] = "plan"
+    status: Literal["pass"] = "pass"
+    jobs: list[PlannedJob]
+
+
+class NodeReport(Record):
+    name: str
+    resources: dict[str, Number]
+    python: str
+    ray: str
+    ksect: str
+    work_dir: str
+    free_bytes: int
+    slots: int | None  # with a config: how many of its trials fit
+    problem: str | None
+
+
+class DoctorResult(Result):
+    kind: Literal["doctor"] = "doctor"
+    status: Literal["pass", "fail"]
+    nodes: list[NodeReport]

@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+# The tests and figures use this release. Any from 2.6 on works: make demo TORCH=torch
+TORCH ?= torch==2.13.0
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+.PHONY: install demo test lint bench
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	deploy/install-torch.sh $(VENV)/bin/python '$(TORCH)'
+	$(VENV)/bin/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(VENV)/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(VENV)/bin/ksect bisect configs/gpt2/bisect.yaml
+
+lint: $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+test: lint
+	$(VENV)/bin/pytest
+
+bench: $(VENV)/.installed-dev
+	$(VENV)/bin/python -m tests.benchmarks $(ROWS)

@@ -1,0 +1,41 @@
+"""What a node says of itself before it gets a trial."""
+
+import hashlib
+import os
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ksect.jobs.node.folders import clear_abandoned, work_root
+
+
+@dataclass(frozen=True)
+class Survey:
+    work_dir: str
+    free_bytes: int
+    problem: str | None  # why no workspace can be made there
+
+
+def code_digest() -> str:
+    """Tells builds of ksect apart that share a version number."""
+    package = Path(__file__).parent.parent
+    digest = hashlib.sha256()
+    for path in sorted(package.rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:8]
+
+
+def survey(work_dir: Path | None) -> Survey:
+    """Also clears what killed runs left behind, since that frees the disk that is measured."""
+    root = work_root(work_dir)
+    existing = next(folder for folder in (root, *root.parents) if os.path.exists(folder))
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        return Survey(str(root), 0, f"{existing} is not a folder that can be written to")
+    clear_abandoned(root)
+    return Survey(str(root), shutil.disk_usage(existing).free, None)
+
+
+def trial_path(path: str) -> str:
+    """With ksect's own Python last, so that `python` exists where no environment is active."""
+    return path + os.pathsep + str(Path(sys.executable).parent)

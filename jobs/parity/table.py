@@ -1,0 +1,110 @@
+"""Every parity check as a job: its arguments, its result and the function that runs it."""
+
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from pydantic import AfterValidator, ValidationInfo
+
+from ksect.jobs.model import Result, Settings, UserPath, resolve_path
+from ksect.jobs.parity.checkpoints.model import CheckpointOptions, CheckpointsResult
+from ksect.jobs.parity.drafts.model import DraftOptions, DraftsResult
+from ksect.jobs.parity.inspection.model import InspectOptions, InspectResult
+from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
+from ksect.jobs.parity.tokenizers.model import TokenizerOptions, TokenizersResult
+
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def _folder_or_hub_name(value: str, info: ValidationInfo) -> str:
+    path = resolve_path(value, info)
+    return value if _HUB_NAME.fullmatch(value) and not path.exists() else str(path)
+
+
+Tokenizer = Annotated[str, AfterValidator(_folder_or_hub_name)]
+
+
+class Check(Settings):
+    """A check's inputs together with its options."""
+
+    kind: ClassVar[str]
+    result: ClassVar[type[Result]]
+    function: ClassVar[str]  # below `parity`; imported late, because some are heavy
+
+    def inputs(self) -> list[Path | str]:
+        """The function's first arguments. A string is a hub name."""
+        raise NotImplementedError
+
+    def reads(self) -> list[Path | str]:
+        """All that a node must see to run the check."""
+        return self.inputs()
+
+    @property
+    def plot_file(self) -> Path | None:
+        return getattr(self, "plot", None)
+
+    def run(self, mapper: Mapper = in_process) -> Result:
+        module, _, name = self.function.rpartition(".")
+        function = getattr(import_module(f"{__package__}.{module}"), name)
+        result: Result = function(*self.inputs(), self, mapper)
+        return result
+
+
+class InspectCheck(Check, InspectOptions):
+    kind, result, function = "inspect", InspectResult, "inspection.inspect.inspect"
+
+    path: UserPath
+    """A safetensors file, a shard index, a model folder or a torch file."""
+
+    def inputs(self) -> list[Path | str]:
+        return [self.path]
+
+
+class _TwoFiles(Check):
+    a: UserPath
+    """The reference."""
+    b: UserPath
+    """What is compared with it."""
+
+    def inputs(self) -> list[Path | str]:
+        return [self.a, self.b]
+
+
+class CheckpointsCheck(_TwoFiles, CheckpointOptions):
+    kind, result, function = "checkpoints", CheckpointsResult, "checkpoints.compare.compare"
+
+
+class DraftsCheck(_TwoFiles, DraftOptions):
+    kind, result, function = "drafts", DraftsResult, "drafts.compare.compare"
+
+
+class MetricsCheck(_TwoFiles, MetricOptions):
+    kind, result, function = "metrics", MetricsResult, "metrics.compare.compare"
+
+    plot: UserPath | None = None
+    """Draw the curves into this PNG file."""
+
+
+class TokenizersCheck(Check, TokenizerOptions):
+    kind, result, function = "tokenizers", TokenizersResult, "tokenizers.compare.compare"
+
+    a: Tokenizer
+    """The reference: a hub name or a folder."""
+    b: Tokenizer
+    """What is compared with it."""
+    plot: UserPath | None = None
+    """Draw the histograms into this PNG file."""
+
+    def inputs(self) -> list[Path | str]:
+        return [Path(name) if Path(name).is_absolute() else name for name in (self.a, self.b)]
+
+    def reads(self) -> list[Path | str]:
+        return [*self.inputs(), self.data]
+
+
+CHECKS: dict[str, type[Check]] = {
+    check.kind: check
+    for check in (InspectCheck, CheckpointsCheck, DraftsCheck, TokenizersCheck, MetricsCheck)
+}

@@ -1,0 +1,67 @@
+"""The `ksect` command. Each subcommand imports its work late, so that all start quickly."""
+
+import os
+import sys
+from contextlib import suppress
+from typing import Annotated, NoReturn
+
+import typer
+
+from ksect.orchestrator.cli import checks, tools, trials
+
+
+def _group(help_text: str) -> typer.Typer:
+    return typer.Typer(
+        help=help_text,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,  # users' text must not be read as markup
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+
+
+app = _group("Find the patches that break a model, by testing many subsets at once.")
+compare = _group("Are these two the same?")
+for command in (trials.bisect, trials.test, trials.sweep, trials.resume, checks.inspect):
+    app.command()(command)
+for command in (tools.report, tools.init, tools.schema, tools.doctor):
+    app.command()(command)
+for command in (checks.checkpoints, checks.drafts, checks.tokenizers, checks.metrics):
+    compare.command()(command)
+app.add_typer(compare, name="compare")
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"ksect {version('ksect')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> NoReturn:
+    arguments, test_command = sys.argv[1:], []
+    if arguments[:1] == ["bisect"] and "--" in arguments:
+        cut = arguments.index("--")
+        arguments, test_command = arguments[:cut], arguments[cut + 1 :]
+    status = 0
+    try:
+        app(arguments, prog_name="ksect", obj=test_command)
+    except SystemExit as ending:
+        status = int(ending.code or 0)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    # All is tidied by now. Python's own exit is slow after torch, and hangs after a lost cluster.
+    os._exit(status)

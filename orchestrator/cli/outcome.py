@@ -1,0 +1,107 @@
+"""From a command's work to its output and exit status."""
+
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import NoReturn, TextIO
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Result
+from ksect.orchestrator.errors import ClusterLost, Interrupted
+from ksect.orchestrator.progress import Watcher
+from ksect.orchestrator.report.live import watch
+from ksect.orchestrator.report.printable import printable
+from ksect.orchestrator.report.secrets import redact, secret_values
+from ksect.orchestrator.report.terminal import print_result, write_text
+from ksect.orchestrator.run.saved import as_json
+from ksect.orchestrator.run.signals import interruptible
+
+PASSED, FAILED, BAD_INPUT, NO_ANSWER, OUR_FAULT = range(5)
+_NO_ANSWER = {"error", "inconclusive", "baseline_fails"}
+
+
+def exit_status(result: Result) -> int:
+    if result.kind == "bisect":
+        return PASSED if result.status == "found" else NO_ANSWER
+    rows = getattr(result, "jobs", ()) if result.kind == "sweep" else ()
+    if _NO_ANSWER & {result.status, *(row.status for row in rows)}:
+        return NO_ANSWER
+    return PASSED if result.status == "pass" else FAILED
+
+
+class Command:
+    """Owns standard output, on which nothing but the answer may appear."""
+
+    def __init__(self, kind: str, as_json: bool) -> None:
+        self.kind, self._as_json = kind, as_json
+        self._secrets = secret_values(os.environ)
+        self._stdout = _set_stdout_aside()
+
+    def hide(self, secrets: Collection[str]) -> None:
+        self._secrets |= set(secrets)
+
+    def run(
+        self, work: Callable[[Watcher], Result], status: Callable[[Result], int] = exit_status
+    ) -> NoReturn:
+        try:
+            with interruptible(), watch(sys.stderr, self._secrets) as watcher:
+                result = work(watcher)
+            self._print(result)
+            sys.exit(status(result))
+        except Interrupted as ending:
+            self._end(ending.result, f"stopped by {signal.Signals(ending.signal_number).name}")
+            sys.exit(128 + ending.signal_number)
+        except ClusterLost as ending:
+            self._end(ending.result, str(ending))
+            sys.exit(NO_ANSWER)
+        except KsectError as error:
+            self._end(None, str(error))
+            sys.exit(BAD_INPUT)
+        except Exception as error:
+            write_text(sys.stderr, self._safe(traceback.format_exc()))
+            self._end(None, f"a fault in ksect itself: {error!r}")
+            sys.exit(OUR_FAULT)
+
+    def _end(self, known: Result | None, message: str) -> None:
+        from ksect.orchestrator.results import ErrorResult
+
+        if known:
+            self._print(known)
+        elif self._as_json:
+            hidden = redact(message, self._secrets)
+            self._print(ErrorResult(kind=self.kind, message=hidden, detail=hidden))
+        resume = getattr(known, "resume", None)
+        carry_on = f"\nTo carry on: {resume}" if resume else ""
+        _write(sys.stderr, self._safe(f"ksect: {message}{carry_on}\n"))
+
+    def _print(self, result: Result) -> None:
+        try:
+            if self._as_json:
+                write_text(self._stdout, as_json(result.to_dict()))
+            else:
+                folder = Path(result.run_folder) if result.run_folder else None
+                print_result(result, folder, self._stdout, self._secrets)
+        except OSError as error:  # the run folder has the result
+            if not isinstance(error, BrokenPipeError):
+                _write(sys.stderr, f"ksect: standard output: {error.strerror}\n")
+
+    def _safe(self, text: str) -> str:
+        return printable(redact(text, self._secrets), keep="\n")
+
+
+def _write(file: TextIO, text: str) -> None:
+    try:
+        write_text(file, text)
+    except OSError:  # the terminal is gone
+        return
+
+
+def _set_stdout_aside() -> TextIO:
+    """Ray and other libraries write to descriptor 1, so from here on it is standard error."""
+    sys.stdout.flush()
+    answer = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)
+    return answer

@@ -1,0 +1,87 @@
+"""The commands around a run: init, schema, doctor and report."""
+
+import json as json_format
+import sys
+from enum import Enum
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from ksect.orchestrator.cli.options import Address, Json, Set, WaitForNodes, WorkDir
+from ksect.orchestrator.options import RunOptions
+
+if TYPE_CHECKING:
+    from ksect.jobs.model import Result
+    from ksect.orchestrator.progress import Watcher
+
+
+class SchemaName(str, Enum):
+    config = "config"
+    sweep = "sweep"
+    result = "result"
+
+
+def init(path: Annotated[Path, Argument(metavar="[FILE]")] = Path("ksect.yaml")) -> None:
+    """Write a commented starter config, to ksect.yaml by default."""
+    from ksect.orchestrator.cli.outcome import BAD_INPUT
+    from ksect.orchestrator.report.printable import printable
+
+    starter = files("ksect.orchestrator.config") / "templates" / "starter.yaml"
+    name = printable(str(path))
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(starter.read_text(encoding="utf-8"))
+    except OSError as error:
+        exists = isinstance(error, FileExistsError)
+        cause = "exists already, and is never overwritten" if exists else error.strerror
+        print(f"ksect: {name}: {cause}", file=sys.stderr)
+        sys.exit(BAD_INPUT)
+    print(f"Wrote {name}. Edit it, then check it with: ksect bisect {name} --dry-run")
+
+
+def schema(name: SchemaName) -> None:
+    """Print a JSON Schema, for completion in editors."""
+    from ksect.orchestrator.config import schemas
+
+    print(json_format.dumps(schemas.schema(name.value), indent=2))
+
+
+def doctor(
+    config: Annotated[Path | None, Argument(metavar="[CONFIG.yaml]")] = None,
+    json: Json = False,
+    work_dir: WorkDir = None,
+    address: Address = None,
+    wait_for_nodes: WaitForNodes = None,
+    overrides: Set = None,
+) -> None:
+    """List the cluster's nodes, and check that a trial could start on each."""
+    from ksect.orchestrator.cli.outcome import Command
+
+    command = Command("doctor", json)
+
+    def work(watcher: "Watcher") -> "Result":
+        from ksect.orchestrator.config.load import load_request
+        from ksect.orchestrator.run.doctor import examine
+
+        job = load_request("bisect", config, overrides or ()).jobs[0] if config else None
+        return examine(job, RunOptions(None, work_dir, address, wait_for_nodes), watcher)
+
+    command.run(work)
+
+
+def report(folder: Annotated[Path, Argument(metavar="RUN_DIR")], json: Json = False) -> None:
+    """Make a run's HTML, JUnit and Markdown reports again, and show its answer."""
+    from ksect.orchestrator.cli.outcome import PASSED, Command
+
+    command = Command("report", json)
+
+    def work(watcher: "Watcher") -> "Result":
+        from ksect.orchestrator.run.reopen import report_again
+
+        result, secrets = report_again(folder)
+        command.hide(secrets)
+        return result
+
+    command.run(work, status=lambda _: PASSED)

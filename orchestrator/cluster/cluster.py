@@ -1,0 +1,159 @@
+"""A cluster for the length of a run: connected, surveyed, and found fit for the trials."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from ksect.jobs import limits
+from ksect.jobs.errors import KsectError
+from ksect.jobs.node.folders import scratch_name
+from ksect.orchestrator.cluster.connection import Connection, connect
+from ksect.orchestrator.config.resources import DEVICES, asks_for_device, describe
+from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.progress import Watcher
+
+if TYPE_CHECKING:  # these import Ray, which must wait for `connect`
+    from ksect.orchestrator.assignment import Ended, Kit
+    from ksect.orchestrator.cluster.checks import CheckRunner
+    from ksect.orchestrator.cluster.nodes import Node, Nodes
+    from ksect.orchestrator.cluster.pool import Pool
+
+Resources = Mapping[str, float]
+
+WORKERS_WITHOUT_DEVICE = 8
+_LEASE_SECONDS = 20.0
+_MOST_CHECKS = 32
+
+
+@dataclass(frozen=True)
+class Cluster:
+    connection: Connection
+    nodes: "Nodes"
+    options: RunOptions
+    watcher: Watcher
+    workers_given: bool
+
+    def real_nodes(self) -> list["Node"]:
+        """Without the CPUs that a private Ray only pretends to have."""
+        cores = {"CPU": self.connection.cores} if self.connection.cores else {}
+        return [replace(node, resources={**node.resources, **cores}) for node in self.nodes.alive]
+
+    def default_workers(self, resources: Resources) -> int:
+        most = limits.WORKERS if asks_for_device(resources) else WORKERS_WITHOUT_DEVICE
+        if not self.connection.private:  # the pool finds what fits, also on nodes that join later
+            return most
+        return max(1, min(most, sum(node.fits(resources) for node in self.real_nodes())))
+
+    def checks_at_once(self) -> int:
+        cpus = sum(node.resources.get("CPU", 0) for node in self.real_nodes())
+        return max(2, min(int(cpus), _MOST_CHECKS))
+
+    def check_runner(self, pieces_at_once: int | None = None) -> "CheckRunner":
+        from ksect.orchestrator.cluster.checks import CheckRunner
+
+        return CheckRunner(self.nodes, pieces_at_once)
+
+    def pool(self, limit: int, post: Callable[["Ended | None"], None]) -> "Pool":
+        from ksect.jobs.node.station import Site
+        from ksect.orchestrator.cluster.pool import Pool
+        from ksect.orchestrator.cluster.worker import Shared
+
+        # A private Ray cannot be cut off, but it can be suspended with its driver.
+        lease = None if self.connection.private else _lease_seconds()
+        site = Site(self.options.work_dir, scratch_name(), lease, self.options.keep)
+        shared = Shared(site, self.connection.environment, post)
+        return Pool(self.nodes, shared, limit, self.watcher.warn)
+
+    def admit(self, kit: "Kit", workers: int) -> None:
+        """Raise KsectError unless the nodes have the resources and the disk for these trials."""
+        from ksect.orchestrator.cluster.nodes import autoscaled_nodes
+
+        resources, workspace = kit.resources, kit.workspace_bytes
+        shipped = sum(bundle.size for bundle in kit.bundles)
+        nodes = self.real_nodes()
+        fitting = [node for node in nodes if node.fits(resources)]
+        for node in fitting:
+            if node.problem:
+                raise KsectError(f"node {node.name} cannot run trials: {node.problem}")
+        if not fitting:
+            if any(kind.fits(resources) for kind in autoscaled_nodes()):
+                return
+            raise KsectError(_nobody_has(resources, nodes))
+        slots = {node.id: node.fits(resources) for node in self.nodes.alive}
+        wanted = min(workers, sum(slots[node.id] for node in fitting))
+        room = {n.id: max(0, n.free_bytes - shipped) // max(workspace, 1) for n in fitting}
+        if sum(min(room[node.id], slots[node.id]) for node in fitting) < wanted:
+            node = min(fitting, key=lambda node: room[node.id] - slots[node.id])
+            count = min(wanted, slots[node.id])
+            raise KsectError(
+                f"too little disk: {node.work_dir} on node {node.name} has "
+                f"{_size(node.free_bytes)} free, but the source and {count} workspaces need "
+                f"{_size(shipped + count * workspace)}; use --work-dir, `ignore` or fewer workers"
+            )
+
+    def unused_devices(self, resources: Resources) -> str | None:
+        """A warning, if trials would share accelerators that they did not ask for."""
+        present = [n for n in DEVICES if any(node.resources.get(n) for node in self.nodes.alive)]
+        if not present or asks_for_device(resources):
+            return None
+        name = present[0]
+        key = name.lower() if name in ("GPU", "NPU") else name
+        return (
+            f"the nodes have {name}s but a trial asks for none, so all trials see the same "
+            f"devices; set `resources: {{{key}: 1}}` to give each its own"
+        )
+
+
+@contextmanager
+def open_cluster(
+    options: RunOptions, watcher: Watcher, workers: int | None = None, cpus_each: float = 1
+) -> Iterator[Cluster]:
+    """A private Ray gets the CPUs for that many workers, even if the cores are fewer."""
+
+    def cpus_wanted(cores: int) -> float:
+        if workers is None or cpus_each > cores:
+            return cores
+        return max(1, workers * cpus_each)
+
+    told = []
+
+    def waiting(count: int) -> None:
+        if count not in told:
+            told.append(count)
+            watcher.tell(f"waiting for {options.wait_for_nodes} nodes; the cluster has {count}")
+
+    with connect(options.address, cpus_wanted) as connection:
+        from ksect.orchestrator.cluster.nodes import Nodes
+
+        if connection.private and (options.wait_for_nodes or 1) > 1:
+            raise KsectError("--wait-for-nodes: a private Ray has one node; give --address")
+        nodes = Nodes(connection, options.work_dir)
+        try:
+            nodes.wait_for(options.wait_for_nodes or 1, waiting)
+            nodes.follow()
+            yield Cluster(connection, nodes, options, watcher, workers is not None)
+        finally:
+            nodes.stop()
+
+
+def _lease_seconds() -> float:
+    text = os.environ.get("KSECT_LEASE_SECONDS", str(_LEASE_SECONDS))
+    try:
+        if 2 <= float(text) <= 86400:
+            return float(text)
+    except ValueError:
+        pass
+    raise KsectError(f"KSECT_LEASE_SECONDS: expected 2 to 86400 seconds, not {text!r}")
+
+
+def _nobody_has(resources: Resources, nodes: Sequence["Node"]) -> str:
+    most = {name: max((n.resources.get(name, 0) for n in nodes), default=0) for name in resources}
+    short = {name: amount for name, amount in most.items() if amount < resources[name]}
+    cause = f"the most on any node is {describe(short)}" if short else "none has them all together"
+    return f"resources: no node has {describe(resources)}; {cause}"
+
+
+def _size(count: int) -> str:
+    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"

@@ -1,0 +1,239 @@
+"""The driver's end of one actor: a thread that ships, starts and follows its trials."""
+
+import queue
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from ksect.jobs.errors import KsectError, TrialFault
+from ksect.jobs.node.mirror import append_pieces
+from ksect.jobs.node.station import Site, Update, as_fault
+from ksect.jobs.shipping.bundle import Bundle, bundle_of
+from ksect.jobs.trial.control import Cancelled
+from ksect.jobs.trial.report import TrialReport
+from ksect.orchestrator.assignment import Assignment, Ended, Kit, Reference
+from ksect.orchestrator.cluster.actor import TrialActor
+from ksect.orchestrator.cluster.nodes import on_node, summary_of
+
+_POLL_SECONDS = 1.0
+_POLL_SECONDS_WITHOUT_REFERENCE = 0.1
+_ANSWER_SECONDS = 5
+_CLOSE_SECONDS = 300
+
+
+class WorkerLost(TrialFault):
+    """The actor or its node died, or fell silent."""
+
+
+@dataclass
+class Shared:
+    """What the workers of one run have in common."""
+
+    site: Site
+    environment: Mapping[str, str] | None
+    post: Callable[[Ended | None], None]  # None: a worker came or went
+    # By node and digest, so that each bundle goes to each node once.
+    shipping: defaultdict[tuple[str, str], threading.Lock] = field(
+        default_factory=lambda: defaultdict(threading.Lock)
+    )
+    closing: bool = False
+    abandoned: bool = False  # the cluster is lost, so wait for nothing
+    cleared_nodes: set[str] = field(default_factory=set)
+
+
+@cache
+def _actor_class(job_id: str) -> Any:
+    """Ray remembers in the class to which job it was sent."""
+    return ray.remote(TrialActor)
+
+
+class Worker:
+    def __init__(
+        self, number: int, resources: Mapping[str, float], node_id: str | None, shared: Shared
+    ) -> None:
+        """Without a node it waits for any, which an autoscaler takes as a request."""
+        self.number, self.resources, self.node_id = number, resources, node_id
+        self.assignment: Assignment | None = None
+        self.ready = self.retired = self.gone = False
+        self.failure: Exception | None = None  # why it is gone, unless it was retired
+        self.since = time.monotonic()  # of starting or of being idle
+        self._shared = shared
+        self._inbox: queue.SimpleQueue[Assignment | None] = queue.SimpleQueue()
+        self._leaving = threading.Lock()
+        self._shipped: set[str] = set()
+        self._kit: Kit | None = None
+        self._workspace = Path()
+        custom = {name: amount for name, amount in resources.items() if amount}
+        self._actor = (
+            _actor_class(ray.get_runtime_context().get_job_id())
+            .options(
+                num_cpus=custom.pop("CPU", 0),
+                num_gpus=custom.pop("GPU", None),
+                memory=custom.pop("memory", None),
+                resources=custom,
+                max_concurrency=3,
+                scheduling_strategy=on_node(node_id) if node_id else "DEFAULT",
+            )
+            .remote()
+        )
+        self.thread = threading.Thread(target=self._serve, daemon=True)
+        self.thread.start()
+
+    @property
+    def idle(self) -> bool:
+        return self.ready and not (self.assignment or self.retired or self.gone)
+
+    def assign(self, assignment: Assignment) -> None:
+        with self._leaving:
+            self.assignment = assignment
+            self._inbox.put(assignment)
+            if self.gone:
+                self._return_unstarted()
+
+    def _return_unstarted(self) -> None:
+        """An actor can die between being chosen for a trial and hearing of it."""
+        with suppress(queue.Empty):
+            while True:
+                if assignment := self._inbox.get_nowait():
+                    self._shared.post(Ended(assignment, Cancelled(), 0, self._workspace))
+
+    def cancel(self) -> None:
+        if self.assignment and not self.assignment.cancelled:
+            self.assignment.cancelled = True
+            if not self._shared.abandoned:
+                self._actor.cancel.remote(self.assignment.order.name)
+
+    def retire(self) -> None:
+        """Stop, tidy up and give the resources back."""
+        self.cancel()
+        self.retired = True
+        self._inbox.put(None)
+
+    def _serve(self) -> None:
+        try:
+            opening = self._actor.open.remote(self._shared.site, self._shared.environment)
+            self.node_id, self._workspace = self._get(opening, seconds=None)
+            self.ready, self.since = True, time.monotonic()
+            self._shared.post(None)
+            while not self.gone and (assignment := self._next_assignment()):
+                self._shared.post(self._attempt(assignment))
+        except Exception as error:
+            self.failure = None if self.retired else error
+        finally:
+            with self._leaving:
+                self.gone = True
+                self._return_unstarted()
+            self._close()
+            self._shared.post(None)
+
+    def _next_assignment(self) -> Assignment | None:
+        while True:
+            try:
+                return self._inbox.get(timeout=_POLL_SECONDS)
+            except queue.Empty:
+                self._call("renew")
+
+    def _attempt(self, assignment: Assignment) -> Ended:
+        ending: TrialReport | Exception
+        reference = None
+        try:
+            ending = self._follow(assignment)
+            seconds = assignment.age
+            if assignment.order.is_reference and getattr(ending, "verdict", None) == "good":
+                reference = Reference(bundle_of(assignment.folder), assignment.folder.name)
+        except OSError as error:
+            seconds = assignment.age
+            ending = KsectError(f"{assignment.folder}: cannot be written: {error.strerror}")
+        except Exception as error:
+            ending, seconds = error, assignment.age
+            # Its trial may be running still, so only a new actor is safe.
+            self.gone = not isinstance(error, Cancelled)
+        return Ended(assignment, ending, seconds, self._workspace, reference)
+
+    def _follow(self, assignment: Assignment) -> TrialReport | Exception:
+        kit = assignment.kit
+        for bundle in kit.bundles:
+            self._ship(bundle)
+        assignment.began = time.monotonic()
+        self._call("start", assignment.order, None if kit is self._kit else kit.recipe)
+        self._kit = kit
+        needs_reference = kit.recipe.expect.uses_baseline and not assignment.order.is_reference
+        while True:
+            if needs_reference and (reference := kit.reference):
+                needs_reference = False
+                with suppress(Cancelled):  # the next update says so
+                    self._ship(reference.bundle)
+                    self._call("set_reference", reference.bundle.digest, reference.name)
+            wait = _POLL_SECONDS_WITHOUT_REFERENCE if needs_reference else _POLL_SECONDS
+            update: Update = self._call("poll", wait)
+            append_pieces(assignment.folder, update.pieces)
+            assignment.phase = update.phase
+            if update.ending is not None:
+                return update.ending
+
+    def _ship(self, bundle: Bundle) -> None:
+        if bundle.digest in self._shipped:
+            return
+        turn = self._shared.shipping[str(self.node_id), bundle.digest]
+        while not turn.acquire(timeout=_POLL_SECONDS):
+            self._call("renew")
+        try:
+            if not self._call("has", bundle.digest):
+                self._call("open_bundle", bundle.digest)
+                in_flight = None
+                for chunk in bundle.chunks():  # read one while the node writes the one before
+                    if in_flight:
+                        self._get(in_flight, self._patience)
+                    if self.retired:
+                        raise Cancelled
+                    in_flight = self._actor.receive.remote([chunk], False)
+                if in_flight:
+                    self._get(in_flight, self._patience)
+                self._call("receive", [], True)
+        finally:
+            turn.release()
+        self._shipped.add(bundle.digest)
+
+    @property
+    def _patience(self) -> float | None:
+        """Longer than the lease, so that a silent node has stopped a trial before it runs anew."""
+        lease = self._shared.site.lease_seconds
+        return lease and lease * 1.5
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return self._get(getattr(self._actor, method).remote(*arguments), self._patience)
+
+    def _get(self, answer: Any, seconds: float | None) -> Any:
+        # Counted in steps, so that time in which the driver was suspended does not count.
+        waited, step = 0.0, 0.25
+        while not self._shared.abandoned and (self.ready or not self.retired):
+            try:
+                return ray.get(answer, timeout=step)
+            except ray.exceptions.GetTimeoutError:
+                waited += step
+                if seconds and waited > seconds:
+                    raise WorkerLost(f"the node did not answer for {seconds:g} s") from None
+            except ray.exceptions.RayTaskError as error:
+                raise as_fault(error.cause) from error
+            except ray.exceptions.RayError as error:
+                raise WorkerLost(f"the worker was lost: {summary_of(error)}") from None
+        raise WorkerLost("the run has ended")
+
+    def _close(self) -> None:
+        with suppress(Exception):
+            if self.ready and not self._shared.abandoned:
+                # Removing a large workspace takes a while, so first see that somebody answers.
+                self._get(self._actor.__ray_ready__.remote(), _ANSWER_SECONDS)
+                if self._get(self._actor.close.remote(self._shared.closing), _CLOSE_SECONDS):
+                    self._shared.cleared_nodes.add(str(self.node_id))
+        with suppress(Exception):
+            if not self._shared.abandoned:
+                ray.kill(self._actor)

@@ -1,0 +1,45 @@
+"""A job, typed and ready to run, and the request that holds one job or a sweep of them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ksect.jobs.parity.table import Check
+
+if TYPE_CHECKING:  # a check starts sooner without them
+    from ksect.orchestrator.config.selection import Selection
+    from ksect.orchestrator.config.trial_config import TrialConfig
+
+
+@dataclass(frozen=True)
+class Job:
+    kind: str
+    config: "TrialConfig | Check"
+    name: str = ""
+    params: Mapping[str, Any] = field(default_factory=dict)  # its values from a sweep's matrix
+    selection: "Selection | None" = None  # of a test
+    places: Mapping[str, str] = field(default_factory=dict)  # where each top-level key was written
+
+    @property
+    def title(self) -> str:
+        values = (
+            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
+            for key, value in self.params.items()
+        )
+        return " ".join([self.name or self.kind, *values])
+
+
+@dataclass(frozen=True)
+class Request:
+    jobs: tuple[Job, ...]
+    sweep: str | None = None  # the sweep's name
+    workers: int | None = None  # that a sweep's jobs share, or a lone check's tasks at once
+    # What `resume` reads again, to see whether the test has changed.
+    file: Path | None = None
+    overrides: tuple[str, ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return self.jobs[0].kind if self.sweep is None else "sweep"

@@ -1,0 +1,58 @@
+"""From a file or a dict to a request."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.table import CHECKS
+from ksect.orchestrator.config.document import Document
+from ksect.orchestrator.config.job import Job, Request
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Document
+
+
+def load_request(kind: str, source: ConfigSource, overrides: Sequence[str] = ()) -> Request:
+    """`overrides` are the `KEY=VALUE` of `--set`."""
+    file = None
+    if isinstance(source, Mapping):
+        source = Document(source, "config", Path.cwd())
+    elif not isinstance(source, Document):
+        file = Path(source).absolute()
+        source = Document.read(Path(source))
+    document = source.override(overrides)
+    if kind == "sweep":
+        from ksect.orchestrator.config.sweep import expand_sweep
+
+        request = expand_sweep(document)
+    elif "jobs" in document.data and "test" not in document.data:
+        raise KsectError(f"{document.name}: this is a sweep; run it with `ksect sweep`")
+    else:
+        request = Request((typed_job(kind, document),))
+    return replace(request, file=file, overrides=tuple(overrides))
+
+
+def typed_job(kind: str, document: Document) -> Job:
+    if kind in CHECKS:
+        return Job(kind, document.validate(CHECKS[kind]))
+    from ksect.orchestrator.config.trial_config import TrialConfig
+
+    places = {str(key): document.place_of(key) for key in document.data}
+    return Job(kind, document.validate(TrialConfig), places=places)
+
+
+def select(request: Request, **selection: Any) -> Request:
+    """Narrow a test to some patches. The keys are those of `Selection`."""
+    from ksect.orchestrator.config.selection import Selection
+
+    chosen = Document(selection, "test", Path.cwd()).validate(Selection)
+    return replace(request, jobs=(replace(request.jobs[0], selection=chosen),))
+
+
+def check_request(
+    kind: str, arguments: Mapping[str, Any], overrides: Sequence[str] = ()
+) -> Request:
+    name = kind if kind == "inspect" else f"compare {kind}"
+    return load_request(kind, Document(arguments, name, Path.cwd()), overrides)

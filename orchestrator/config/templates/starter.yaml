@@ -1,0 +1,41 @@
+# Check this file with `ksect bisect FILE --dry-run`, try one trial with `ksect test FILE`,
+# then run `ksect bisect FILE`. Paths start at this file, unless a comment says otherwise.
+
+# The code without the patches. A list of folders lies side by side in each trial's workspace.
+source: .
+ignore: [.venv/]                # gitignore patterns that stay out of the workspace
+# overlay: [tests/test_new.py]  # files of the source, copied over every trial after patching
+
+# A folder or glob of .patch or .diff files, a quilt series, a .json manifest, a .txt list,
+# or {git: GOOD..BAD}.
+patches: patches
+
+# build:                        # runs in the workspace's root; a failure skips the trial
+#   command: make
+#   log: build.log              # read beside the command's own output
+#   fail_pattern: ERROR|Traceback
+#   timeout: 10m
+
+test:
+  # Exit 0 is good, 125 skips the trial, anything else is bad. The command can read
+  # KSECT_WORKSPACE, KSECT_SUBSET (a file with this trial's patches) and KSECT_PORT.
+  command: python -m pytest -x
+  # cwd: .                      # from the workspace's root
+  # env: {DTYPE: bf16}
+  # pythonpath: [src]           # from the workspace's root
+  # log: logs/worker_*.log      # from cwd
+  timeout: 2h
+
+# expect:                       # all that are given must hold; `baseline` is the run with no patch
+#   contains: "loss: 11.595"
+#   metrics: {names: [loss], reference: baseline, rtol: 0}
+#   checkpoints: {path: out/model.safetensors, reference: baseline}
+
+# search:
+#   strategy: kary              # or pooled, for patches that do not depend on each other
+#   find: all                   # or first
+#   confirmations: 2            # how often each deciding result must be seen
+#   flaky: false                # true if the same patches can give different verdicts
+
+# workers: 8                    # trials at once
+# resources: {cpu: 1, gpu: 1}   # what each trial holds

@@ -1,0 +1,160 @@
+"""The config of `ksect bisect` and `ksect test`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
+
+from ksect.jobs import limits
+from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Settings, resolve_path
+from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
+from ksect.orchestrator.config.resources import Resources
+
+_PATCH_KINDS = ("diffs", "series", "manifest", "list", "git")
+_Patches = str | dict[Literal["diffs", "series", "manifest", "list", "git"], str]
+_FLAKY_MAX_TRIALS = 500
+
+Workers = Annotated[int, Field(ge=1, le=limits.WORKERS)]
+
+
+class SearchSettings(Settings):
+    strategy: Literal["kary", "pooled"] = "kary"
+    """`kary` tests prefixes of the list. `pooled` tests scattered sets of independent patches."""
+    find: Literal["all", "first"] | None = None
+    """Every culprit, or only the first. Default: `all`, but `first` for a commit range."""
+    confirmations: PositiveInt = 2
+    """How often each deciding result must be seen."""
+    flaky: bool = False
+    """The test can give different verdicts for the same patches."""
+    confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.99
+    """With `flaky`: how sure the search must be before it names a patch."""
+    max_trials: PositiveInt | None = None
+    """Start no more trials than this. Default: no limit, but 500 with `flaky`."""
+
+    @property
+    def trial_budget(self) -> int | None:
+        return self.max_trials or (_FLAKY_MAX_TRIALS if self.flaky else None)
+
+
+class TrialConfig(Settings):
+    source: Path | list[Path]
+    """One folder, whose contents are the workspace; or a list, side by side in the workspace."""
+    ignore: list[str] = Field(default_factory=list)
+    """gitignore patterns that stay out of the workspace."""
+    overlay: list[Path] = Field(default_factory=list)
+    """Paths in the source that are copied over every trial after patching."""
+    patches: _Patches
+    """A path, whose kind follows from it; `{diffs|series|manifest|list: PATH}`; `{git: A..B}`."""
+    build: BuildSettings | None = None
+    test: TestSettings
+    expect: ExpectSettings = Field(default_factory=ExpectSettings)
+    coverage: bool = False
+    """For a manifest: report which patches the test called."""
+    search: SearchSettings = Field(default_factory=SearchSettings)
+    workers: Workers | None = None
+    """Trials at once. Default: as many as `resources` allows, but at most 8 without a device."""
+    resources: Resources = Field(default_factory=lambda: {"CPU": 1.0})
+    """What each trial holds, on one node: cpu, gpu, npu, memory or a custom Ray resource."""
+
+    @field_validator("source", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _absolute_sources(cls, given: Any, info: ValidationInfo) -> Path | list[Path]:
+        folders = given if isinstance(given, list) else [given]
+        if not folders or not all(isinstance(folder, str) and folder for folder in folders):
+            raise ValueError("expected a folder or a list of folders")
+        paths = [_without_dots(resolve_path(folder, info)) for folder in folders]
+        return paths if isinstance(given, list) else paths[0]
+
+    @field_validator("ignore", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _one_pattern_needs_no_list(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @field_validator("overlay", mode="before", json_schema_input_type=str | list[str])
+    @classmethod
+    def _absolute_overlay(cls, given: Any, info: ValidationInfo) -> list[Path]:
+        paths = given if isinstance(given, list) else [given]
+        if not all(isinstance(path, str) and path for path in paths):
+            raise ValueError("expected a list of paths")
+        return [_find_overlay(Path(path), info) for path in paths]
+
+    @field_validator("patches", mode="before", json_schema_input_type=_Patches)
+    @classmethod
+    def _absolute_patches(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, str) and given:
+            return str(resolve_path(given, info))
+        if isinstance(given, Mapping) and len(given) == 1:
+            [(kind, where)] = given.items()
+            if kind not in _PATCH_KINDS:
+                raise ValueError(f"unknown key {kind!r}; the kinds are {', '.join(_PATCH_KINDS)}")
+            if isinstance(where, str) and where:
+                return {kind: where if kind == "git" else str(resolve_path(where, info))}
+        raise ValueError(
+            "expected a path, a glob, or one of {diffs: PATH}, {series: PATH}, "
+            "{manifest: PATH}, {list: PATH} and {git: GOOD..BAD}"
+        )
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> "TrialConfig":
+        try:
+            self.expect.check_paths(self.test.cwd)
+        except KsectError as error:
+            raise ValueError(str(error)) from None
+        if self.test.ignore_exit and not (self.expect.contains or self.expect.checks()):
+            raise ValueError("test.ignore_exit needs `expect`; without it every trial would pass")
+        return self
+
+    @property
+    def sources(self) -> tuple[Path, ...]:
+        return tuple(self.source) if isinstance(self.source, list) else (self.source,)
+
+    @property
+    def patch_source(self) -> tuple[str | None, str]:
+        """The kind of patch list, if it is spelt out, and where the list is."""
+        if isinstance(self.patches, str):
+            return None, self.patches
+        return next(iter(self.patches.items()))
+
+
+def _without_dots(path: Path) -> Path:
+    """Resolve `..`, but keep the last name, which a source has in the workspace."""
+    return path.resolve() if path.name == ".." else path.parent.resolve() / path.name
+
+
+def _find_overlay(path: Path, info: ValidationInfo) -> Path:
+    """An overlay is spelt from the source, from the workspace or from the config file."""
+    source = info.data.get("source", [])
+    if isinstance(source, list):
+        beside = [folder.parent / path for folder in source if path.parts[:1] == (folder.name,)]
+        choices = beside + [folder / path for folder in source]
+    else:
+        choices = [source / path]
+    choices.append(resolve_path(path, info))
+    return _without_dots(next((choice for choice in choices if choice.exists()), choices[0]))
+
+
+def rebase(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    """Make a raw config's paths absolute, so that it can lie under keys from another folder."""
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, list):
+            return [moved(item) for item in value]
+        return str(base / Path(value).expanduser()) if isinstance(value, str) and value else value
+
+    def walk(node: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(node, Mapping):
+            return {key: walk(value, (*path, key)) for key, value in node.items()}
+        match path:
+            case ("patches", "git"):
+                return node
+            case ("source",) | ("patches", *_) | ("expect", "tokenizers", "data"):
+                return moved(node)
+            case ("expect", kind, "reference") if isinstance(node, str) and node != "baseline":
+                may_be_hub_name = kind == "tokenizers" and not (base / node).exists()
+                return node if may_be_hub_name else moved(node)
+        return node
+
+    rebased: dict[str, Any] = walk(data, ())
+    return rebased

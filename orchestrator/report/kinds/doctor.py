@@ -1,0 +1,23 @@
+"""What `ksect doctor` shows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ksect.orchestrator.config.resources import describe
+from ksect.orchestrator.report.document import Block, Cell, Facts, Heading
+from ksect.orchestrator.results import DoctorResult
+
+
+def blocks(result: DoctorResult, folder: Path | None) -> Iterator[Block]:
+    for node in result.nodes:
+        facts: list[tuple[str, Cell]] = [
+            ("Resources", describe(node.resources)),
+            ("Versions", f"Python {node.python}, Ray {node.ray}, ksect {node.ksect or 'missing'}"),
+            ("Free disk", f"{node.free_bytes / 2**30:.1f} GiB in {node.work_dir}"),
+        ]
+        if node.slots is not None:
+            facts.append(("Trials at once", node.slots))
+        if node.problem:
+            facts.append(("Problem", node.problem))
+        yield Heading("Node", node.name)
+        yield Facts(facts)

@@ -1,0 +1,19 @@
+"""What `--dry-run` shows."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ksect.orchestrator.report.document import Block, Table, Verbatim
+from ksect.orchestrator.results import PlanResult
+
+
+def blocks(result: PlanResult, folder: Path | None) -> Iterator[Block]:
+    rows = [
+        [
+            Verbatim(" ".join([job.name, *(f"{k}={v}" for k, v in job.params.items())])),
+            job.kind,
+            job.detail,
+        ]
+        for job in result.jobs
+    ]
+    yield Table("Plan", ["Job", "Kind", "Work"], rows, whole=True)

@@ -1,0 +1,199 @@
+"""A search's answer in positions, told with names, evidence and the command that reproduces it."""
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ksect.jobs import subsets
+from ksect.jobs.model import Result
+from ksect.jobs.subsets import Subset
+from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage
+from ksect.orchestrator.journal import trial_folder
+from ksect.orchestrator.results import BisectResult, Culprit, ErrorResult, Rates, TestResult
+from ksect.orchestrator.run.folder import CONFIG
+from ksect.orchestrator.run.history import Finished, History
+from ksect.orchestrator.run.inputs import Inputs
+from ksect.orchestrator.search.protocol import Answer, Finding, Note
+
+_NAMES_IN_A_SENTENCE = 5
+_IDS_IN_A_COMMAND = 6
+
+
+class Answers:
+    def __init__(self, inputs: Inputs, history: History, folder: Path) -> None:
+        self._inputs, self._history, self._folder = inputs, history, folder
+        self._ids = inputs.patches.ids
+        self.warnings: list[str] = []
+        self.workspace: Path | None = None
+
+    def result(self, answer: Answer, notes: list[str], seconds: float) -> Result:
+        if self._inputs.selected is None:
+            return self.bisection(answer, notes, seconds)
+        return self._test(self._inputs.selected, notes)
+
+    def bisection(
+        self,
+        answer: Answer,
+        notes: list[str],
+        seconds: float,
+        stopped: str | None = None,
+        resume: str | None = None,
+    ) -> BisectResult:
+        said = [stopped] if stopped else []
+        said += [self._spelt_out(note) for note in answer.notes]
+        detail = self._verdict_on(answer.culprits) if answer.culprits else said[0]
+        rates = None
+        if answer.false_failure is not None and answer.false_pass is not None:
+            rates = Rates(false_failure=answer.false_failure, false_pass=answer.false_pass)
+        return BisectResult(
+            status=answer.status,
+            detail=detail,
+            notes=[*said, *self._on_baseline(answer), *self._on_nodes(), *notes, *self.warnings],
+            culprits=[self._culprit(finding) for finding in answer.culprits],
+            suspects=self._names(answer.suspects),
+            remove=self._names(answer.remove),
+            complete=answer.complete,
+            trials=self._history.started,
+            confidence=answer.confidence,
+            rates=rates,
+            coverage=self._largest_coverage(),
+            patch_count=len(self._ids),
+            seconds=round(seconds, 3),
+            resume=resume,
+        )
+
+    def _test(self, subset: Subset, notes: list[str]) -> Result:
+        if not self._history.of(subset):
+            baseline = self._history.of(0)[0]
+            message = (
+                f"There is no reference to compare with, because the baseline is "
+                f"{baseline.report.verdict}: {baseline.report.detail}"
+            )
+            log = self._log(baseline, TEST_LOG) or self._log(baseline, BUILD_LOG)
+            where = [f"Its log is {self._folder / log}."] if log else []
+            return ErrorResult(kind="test", message=message, detail=message, notes=where)
+        trial = self._history.of(subset)[0]
+        report = trial.report
+        return TestResult(
+            status={"good": "pass", "bad": "fail", "skip": "error"}[report.verdict],
+            message=report.detail if report.verdict == "skip" else None,
+            notes=[*self._on_nodes(), *notes, *self.warnings],
+            **report.model_dump(include={"verdict", "failure", "detail", "expected", "actual"}),
+            coverage=report.coverage,
+            patches_applied=subset.bit_count(),
+            patch_count=len(self._ids),
+            trial=trial.record.trial,
+            build_log=self._log(trial, BUILD_LOG),
+            test_log=self._log(trial, TEST_LOG),
+            workspace=self.workspace and str(self.workspace),
+            node=trial.record.node,
+            seconds=trial.record.seconds,
+            reproduce=self._reproduce(subset),
+        )
+
+    def _culprit(self, finding: Finding) -> Culprit:
+        good = [t for t in self._history.of(finding.good) if t.report.verdict == "good"]
+        bad = [t for t in self._history.of(finding.bad) if t.report.verdict == "bad"]
+        shown = next((trial for trial in bad if trial.report.failure == finding.failure), bad[0])
+        return Culprit(
+            patches=[self._ids[position] for position in finding.patches],
+            needs=[self._ids[position] for position in finding.needs],
+            failure=finding.failure,
+            detail=shown.report.detail,
+            expected=shown.report.expected,
+            actual=shown.report.actual,
+            positions=[position + 1 for position in finding.patches],
+            texts=[self._inputs.patches.text(position) for position in finding.patches],
+            good_trials=[trial.record.trial for trial in good],
+            bad_trials=[trial.record.trial for trial in bad],
+            good_log=self._log(good[0], TEST_LOG),
+            bad_log=self._log(shown, TEST_LOG),
+            reproduce=self._reproduce(finding.bad),
+        )
+
+    def _log(self, trial: Finished, name: str) -> str | None:
+        path = trial_folder(self._folder, trial.record.trial) / name
+        return str(path.relative_to(self._folder)) if path.exists() else None
+
+    def _reproduce(self, subset: Subset) -> str:
+        """By name where that is short, and by position where it is not."""
+        last = subset.bit_length() - 1
+        missing = subsets.prefix(last + 1) & ~subset
+        choices = [[("only", name) for name in self._names(subset)]] if subset else []
+        if subset:
+            through = [("through", self._ids[last])] if last < len(self._ids) - 1 else []
+            choices.append(through + [("without", name) for name in self._names(missing)])
+        short = [c for c in choices if len(c) <= _IDS_IN_A_COMMAND]
+        printable = [c for c in short if all(name.isprintable() for _, name in c)]
+        options = min(printable, key=len, default=[("positions", subsets.encode(subset))])
+        words = ["ksect", "test", str(self._folder / CONFIG)]
+        for option, value in options:
+            words += [f"--{option}={value}"] if value[:1] in ("-", "") else [f"--{option}", value]
+        return shlex.join(words)
+
+    def _names(self, subset: Subset) -> list[str]:
+        return [name for run in subsets.ranges(subset) for name in self._ids[run.start : run.stop]]
+
+    def _listed(self, names: Sequence[str]) -> str:
+        if len(names) > _NAMES_IN_A_SENTENCE:
+            names = [*names[: _NAMES_IN_A_SENTENCE - 1], f"{len(names) - 4:,} more"]
+        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "no patch"
+
+    def _spelt_out(self, note: Note) -> str:
+        return note.text.format(*(self._listed(self._names(subset)) for subset in note.patches))
+
+    def _verdict_on(self, findings: Sequence[Finding]) -> str:
+        names = [" together with ".join(self._ids[p] for p in f.patches) for f in findings]
+        lead = "The culprit is" if len(names) == 1 else f"The {len(names)} culprits are"
+        return f"{lead} {self._listed(names)}."
+
+    def _on_baseline(self, answer: Answer) -> list[str]:
+        """Say how an end of the list failed, where that is the answer."""
+        failed = [trial for trial in self._history.of(0) if trial.report.verdict != "good"]
+        if not failed or answer.culprits:
+            return []
+        trial = failed[0]
+        log = self._log(trial, TEST_LOG) or self._log(trial, BUILD_LOG)
+        where = f" Its log is {self._folder / log}." if log else ""
+        detail = trial.report.detail.rstrip(".")
+        if len(failed) < len(self._history.of(0)):
+            lead = "The test is not deterministic: with no patch applied, it differs from itself"
+            return [f"{lead}: {detail}.{where}"]
+        return [f"With no patch applied: {detail}.{where}"]
+
+    def _on_nodes(self) -> list[str]:
+        notes = [
+            f"Node {node} failed {count} of the trials that other nodes passed. Check its "
+            "hardware and software, or leave it out."
+            for node, count in self._odd_nodes().items()
+        ]
+        if faults := self._history.faults:
+            nodes = self._listed(list(dict.fromkeys(fault.node for fault in faults)))
+            count = "1 trial" if len(faults) == 1 else f"{len(faults)} trials"
+            last = str(faults[-1].fault).rstrip(".")
+            notes.append(f"{count} on {nodes} ended in a fault, not a verdict; the last: {last}.")
+        return notes
+
+    def _odd_nodes(self) -> dict[str, int]:
+        """Those that fail, nearly always, the subsets that other nodes nearly always pass."""
+        runs: Counter[str] = Counter()
+        failures: Counter[str] = Counter()
+        for trials in self._history.repeated():
+            passed_on = {t.record.node for t in trials if t.report.verdict == "good"}
+            for trial in trials if passed_on else ():
+                node, failed = trial.record.node, trial.report.verdict != "good"
+                runs[node] += 1
+                failures[node] += failed and passed_on != {node}
+        least = 3 if self._inputs.config.search.flaky else 1
+        return {
+            node: count
+            for node, count in failures.items()
+            if count >= max(least, 0.5 * runs[node])
+            and failures.total() - count <= 0.3 * (runs.total() - runs[node])
+        }
+
+    def _largest_coverage(self) -> Coverage | None:
+        good = [t for t in self._history.finished if t.report.verdict == "good"]
+        largest = max(good, key=lambda trial: trial.subset.bit_count(), default=None)
+        return largest.report.coverage if largest else None

@@ -1,0 +1,55 @@
+"""Old outcomes hold only for the same source, patches and test."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs.errors import KsectError
+from ksect.orchestrator.config.job import Job
+from ksect.orchestrator.run.folder import INPUTS
+
+FREE_KEYS = {"search", "workers"}  # a verdict does not depend on these
+_NAMED = 5
+
+
+class Changed(KsectError):
+    def __init__(self, folder: Path, changes: list[str]) -> None:
+        more = f"; and {len(changes) - _NAMED:,} more" if len(changes) > _NAMED else ""
+        super().__init__(
+            f"{folder}: cannot resume, because the first run's outcomes may no longer hold: "
+            f"{'; '.join(changes[:_NAMED])}{more}. Undo that, or start a new run"
+        )
+
+
+def refuse_changed_files(folder: Path, digests: Mapping[str, str]) -> None:
+    try:
+        before = json.loads((folder / INPUTS).read_bytes())
+    except (OSError, ValueError) as error:
+        raise KsectError(f"{folder / INPUTS}: damaged: {error}") from None
+    if changes := list(_differences(before, digests)):
+        raise Changed(folder, changes)
+
+
+def refuse_changed_config(folder: Path, before: Job, now: Job, file: str) -> None:
+    old, new = (job.config.model_dump(mode="json", exclude=FREE_KEYS) for job in (before, now))
+    if changes := list(_differences(dict(_flat(old)), dict(_flat(new)))):
+        raise Changed(folder, [f"{change} in {file}" for change in changes])
+
+
+def _flat(config: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _flat(value, f"{path}{key}.")
+        elif value is not None:
+            yield f"{path}{key}", value
+
+
+def _differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    for name in {**before, **now}:
+        if name not in now:
+            yield f"{name} was removed"
+        elif name not in before:
+            yield f"{name} was added"
+        elif before[name] != now[name]:
+            yield f"{name} has changed"

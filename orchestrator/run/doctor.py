@@ -1,0 +1,140 @@
+"""`ksect doctor`: is this cluster ready?"""
+
+import queue
+import re
+import shlex
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.node.folders import Scratch, scratch_name, work_root
+from ksect.jobs.trial.recipe import Order
+from ksect.jobs.trial.report import TrialReport
+from ksect.jobs.trial.settings import ExpectSettings
+from ksect.orchestrator.assignment import Assignment, Ended, Kit
+from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
+from ksect.orchestrator.config.job import Job
+from ksect.orchestrator.config.resources import describe
+from ksect.orchestrator.journal import TrialRecord
+from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.progress import Watcher
+from ksect.orchestrator.results import DoctorResult, NodeReport
+from ksect.orchestrator.run.inputs import Stager, load_inputs
+from ksect.orchestrator.run.signals import interruptible
+from ksect.orchestrator.search.protocol import Probe
+
+if TYPE_CHECKING:
+    from ksect.orchestrator.cluster.nodes import Node
+
+_START_SECONDS = 30
+_PROGRAM = re.compile(r"\s*([\w.+/-]+)(\s|$)")
+
+
+def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorResult:
+    """With a job, each node builds a workspace and looks for the command, but runs no test."""
+    with interruptible(), ExitStack() as stack:
+        inputs = job and load_inputs(job, on_this_machine=False)
+        scratch = stack.enter_context(Scratch(work_root(None) / scratch_name()))
+        kit = inputs and _harmless(Stager(scratch, []).kit(inputs)[0])
+        cluster = stack.enter_context(open_cluster(options, watcher))
+        nodes = cluster.real_nodes()
+        fitting = [node for node in nodes if not kit or node.fits(kit.resources)]
+        problems = {node.id: node.problem for node in fitting if node.problem}
+        notes = []
+        if kit:
+            usable = [node for node in fitting if not node.problem]
+            problems |= _try_trials(kit, usable, cluster, scratch)
+            notes += filter(None, [cluster.unused_devices(kit.resources)])
+        ready = sum(node.id not in problems for node in fitting)
+        detail = f"{ready} of {len(nodes)} nodes are ready."
+        if kit:
+            detail = (
+                f"A trial of {describe(kit.resources)} can start on {ready} of {len(nodes)} nodes."
+            )
+            try:
+                cluster.admit(kit, (inputs and inputs.config.workers) or 1)
+            except KsectError as error:
+                notes.append(str(error))
+                ready = 0
+        return DoctorResult(
+            status="pass" if ready and not problems else "fail",
+            detail=detail,
+            notes=notes,
+            nodes=[_report(node, kit, problems.get(node.id, node.problem)) for node in nodes],
+        )
+
+
+def _report(node: "Node", kit: Kit | None, problem: str | None) -> NodeReport:
+    hidden = ("node:", "object_store_memory", "accelerator_type:")
+    return NodeReport(
+        name=node.name,
+        resources={k: v for k, v in sorted(node.resources.items()) if not k.startswith(hidden)},
+        python=node.python,
+        ray=node.ray,
+        ksect=node.ksect,
+        work_dir=node.work_dir,
+        free_bytes=node.free_bytes,
+        slots=node.fits(kit.resources) if kit else None,
+        problem=problem,
+    )
+
+
+def _harmless(kit: Kit) -> Kit:
+    """The same workspace and environment, with a test that only looks for the first program."""
+    recipe = kit.recipe
+    command = (recipe.build or recipe.test).command
+    found = _PROGRAM.match(command) if isinstance(command, str) else None
+    program = shlex.quote(found[1] if found else "bash" if isinstance(command, str) else command[0])
+    look = f"command -v {program} || {{ echo {program}: command not found; exit 1; }}"
+    changes = {"command": look, "log": None, "ignore_exit": False, "timeout": 60.0}
+    test = recipe.test.model_copy(update=changes | ({"cwd": "."} if recipe.build else {}))
+    nothing = ExpectSettings()
+    recipe = replace(recipe, build=None, test=test, expect=nothing, expect_files={}, coverage=False)
+    return replace(kit, recipe=recipe)
+
+
+def _try_trials(kit: Kit, nodes: list["Node"], cluster: Cluster, scratch: Path) -> dict[str, str]:
+    """Why a trial could not start, by node."""
+    events: queue.SimpleQueue[Ended | None] = queue.SimpleQueue()
+    pool = cluster.pool(len(nodes), events.put)
+    problems: dict[str, str] = {}
+    try:
+        waiting = {pool.spawn(kit.resources, node.id): node for node in nodes}
+        deadline = time.monotonic() + _START_SECONDS
+        while waiting:
+            pool.tend()
+            for worker, node in list(waiting.items()):
+                if worker.idle:
+                    worker.assign(_assignment(kit, worker.number, node, scratch))
+                elif not worker.assignment and (worker.gone or time.monotonic() > deadline):
+                    busy = f"its resources did not come free within {_START_SECONDS} s"
+                    problems[waiting.pop(worker).id] = str(worker.failure or busy)
+            try:
+                ended = events.get(timeout=0.25)
+            except queue.Empty:
+                continue
+            if ended:
+                node = waiting.pop(next(w for w in waiting if w.assignment is ended.assignment))
+                if not isinstance(ended.ending, TrialReport):
+                    problems[node.id] = str(ended.ending)
+                elif ended.ending.verdict != "good":
+                    problems[node.id] = ended.ending.detail
+    finally:
+        pool.close()
+    return problems
+
+
+def _assignment(kit: Kit, number: int, node: "Node", scratch: Path) -> Assignment:
+    record = TrialRecord(
+        trial=number,
+        state="started",
+        subset="",
+        purpose="baseline",
+        node=node.name,
+        worker=number,
+        started=time.time(),
+    )
+    return Assignment(kit, Order(f"doctor-{number}", 0), scratch / f"t{number}", record, Probe(0))

@@ -1,0 +1,137 @@
+"""What a bisection or a test reads: checked first, then hashed and made ready to ship."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.node.survey import trial_path
+from ksect.jobs.patches.base import PatchList
+from ksect.jobs.patches.table import load_patches
+from ksect.jobs.shipping.bundle import bundle_of
+from ksect.jobs.subsets import Subset
+from ksect.jobs.trial.project import Project, Staged, stage
+from ksect.jobs.trial.recipe import Recipe
+from ksect.orchestrator.assignment import Kit
+from ksect.orchestrator.config.job import Job
+from ksect.orchestrator.config.selection import Selection
+from ksect.orchestrator.config.trial_config import TrialConfig
+from ksect.orchestrator.run.single_trial import SingleTrial
+from ksect.orchestrator.search.protocol import Problem, Search
+from ksect.orchestrator.search.start import start_search
+
+_PROJECT_KEYS = {"source", "ignore", "overlay", "patches"}
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: TrialConfig
+    project: Project
+    selected: Subset | None  # of a test
+
+    @property
+    def patches(self) -> PatchList:
+        return self.project.patches
+
+    def problem(self) -> Problem:
+        search = self.config.search
+        return Problem(
+            size=len(self.patches.ids),
+            strategy=search.strategy,
+            find=search.find or ("first" if self.patches.kind == "git" else "all"),
+            confirmations=search.confirmations,
+            flaky=search.flaky,
+            confidence=search.confidence,
+            baseline_trials=2 if self.config.expect.uses_baseline else 1,
+        )
+
+    def new_search(self) -> Search:
+        if self.selected is not None:
+            return SingleTrial(self.selected, self.config.expect.uses_baseline)
+        return start_search(replace(self.problem(), requires=self.patches.requires()))
+
+
+def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
+    """Raise KsectError for all that is wrong and can be known without reading the source."""
+    config = job.config
+    assert isinstance(config, TrialConfig)
+    with _at(job, "source"):
+        for source in config.sources:
+            if not os.path.isdir(source):
+                cause = "is a file, not a folder" if os.path.exists(source) else "no such folder"
+                raise KsectError(f"{source}: {cause}")
+    with _at(job, "patches"):
+        patches = load_patches(*config.patch_source, config.sources)
+    side_by_side = isinstance(config.source, list)
+    project = Project(config.sources, side_by_side, config.ignore, config.overlay, patches, ())
+    with _at(job, ""):
+        project.check()
+        config.expect.check_files()
+    with _at(job, "coverage"):
+        if config.coverage and patches.kind != "manifest":
+            raise KsectError("only the patches of a JSON manifest say when they are called")
+    with _at(job, "search"):
+        if config.search.strategy == "pooled" and patches.kind == "git":
+            raise KsectError("`pooled` needs independent patches, and commits are not")
+    with _at(job, "test"):
+        if on_this_machine:
+            _check_program(config)
+    selected = (job.selection or Selection()).subset(patches) if job.kind == "test" else None
+    return Inputs(config, project, selected)
+
+
+@contextmanager
+def _at(job: Job, key: str) -> Iterator[None]:
+    try:
+        yield
+    except KsectError as error:
+        # Without a key of its own, the message starts with one.
+        place = job.places.get(key or str(error).split()[0].split(".")[0].rstrip(":"))
+        raise KsectError(": ".join(filter(None, [place, key, str(error)]))) from None
+
+
+def _check_program(config: TrialConfig) -> None:
+    """Other commands are found missing by their exit status, at both ends of the list."""
+    command = config.test.command
+    if isinstance(command, str) or config.build or "PATH" in config.test.env:
+        return
+    path = os.environ.get("PATH", os.defpath)
+    may_be_in_workspace = "/" in command[0] or not all(map(os.path.isabs, path.split(os.pathsep)))
+    if not may_be_in_workspace and not shutil.which(command[0], path=trial_path(path)):
+        raise KsectError(f"command not found: {command[0]!r} is not on PATH")
+
+
+class Stager:
+    """Reads each project once, however many jobs of a sweep use it."""
+
+    def __init__(self, scratch: Path, exclude: Sequence[Path]) -> None:
+        self._scratch, self._exclude = scratch, exclude
+        self._staged: dict[str, Staged] = {}
+
+    def kit(self, inputs: Inputs) -> tuple[Kit, dict[str, str], list[str]]:
+        """The kit, the digests by which `resume` knows the inputs again, and warnings."""
+        config = inputs.config
+        key = json.dumps(config.model_dump(mode="json", include=_PROJECT_KEYS))
+        if key not in self._staged:
+            scratch = self._scratch / str(len(os.listdir(self._scratch)))
+            scratch.mkdir()
+            self._staged[key] = stage(replace(inputs.project, exclude=self._exclude), scratch)
+        staged = self._staged[key]
+        files = {name: bundle_of(path) for name, path in config.expect.files().items()}
+        recipe = Recipe(
+            layout=staged.layout,
+            build=config.build,
+            test=config.test,
+            expect=config.expect,
+            coverage=config.coverage,
+            expect_files={name: bundle.digest for name, bundle in files.items()},
+            threads=max(1, int(config.resources["CPU"])),
+        )
+        bundles = [*staged.bundles, *files.values()]
+        digests = {f"expect.{name}": digest for name, digest in recipe.expect_files.items()}
+        kit = Kit(recipe, bundles, config.resources, staged.workspace_bytes)
+        return kit, staged.fingerprint | digests, staged.notes

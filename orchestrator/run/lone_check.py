@@ -1,0 +1,42 @@
+"""One parity check. Without an address it runs in this process, and pays for no Ray start."""
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Result
+from ksect.jobs.parity.table import Check
+from ksect.orchestrator.config.job import Request
+from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.progress import Watcher
+from ksect.orchestrator.run.folder import check_out, new_folder
+from ksect.orchestrator.run.saved import header_of, save_result, secrets_of
+
+
+def run_check(request: Request, options: RunOptions, watcher: Watcher, save: bool) -> Result:
+    [job] = request.jobs
+    check = job.config
+    assert isinstance(check, Check)
+    check_out(options.out)
+    if options.address:
+        from ksect.orchestrator.cluster.cluster import open_cluster
+
+        with open_cluster(options, watcher) as cluster:
+            result = cluster.check_runner(request.workers).run(check)
+    else:
+        result = check.run()
+    draw_plot(check, result)
+    if not save:
+        return result
+    try:
+        with new_folder(options.out, job.kind, header_of(request)) as folder:
+            return save_result(result, folder, secrets_of([job]))
+    except KsectError as error:
+        if options.out:
+            raise
+        watcher.warn(f"no run folder is kept: {error}")  # the answer is worth more
+        return result
+
+
+def draw_plot(check: Check, result: Result) -> None:
+    if check.plot_file:
+        from ksect.orchestrator.report.plot import save_plot
+
+        save_plot(result, check.plot_file)

@@ -1,0 +1,109 @@
+"""`ksect resume` and `ksect report`: going back to a run folder."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Result
+from ksect.jobs.parity.table import CHECKS
+from ksect.orchestrator.config.document import Document
+from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.config.load import load_request, typed_job
+from ksect.orchestrator.config.sweep import SweepLimits
+from ksect.orchestrator.config.trial_config import TrialConfig
+from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.progress import Watcher
+from ksect.orchestrator.report.files import write_reports
+from ksect.orchestrator.results import SweepResult
+from ksect.orchestrator.run.changes import FREE_KEYS, refuse_changed_config
+from ksect.orchestrator.run.folder import locked, read_header, write_header
+from ksect.orchestrator.run.saved import header_of, read_request, read_result, secrets_of
+from ksect.orchestrator.run.session import Session, load_all
+
+
+def resume_run(
+    folder: Path, overrides: Sequence[str], options: RunOptions, watcher: Watcher
+) -> Result:
+    folder = folder.absolute()
+    if read_header(folder).get("in_sweep"):
+        raise KsectError(f"{folder}: is one job of a sweep; resume {folder.parent.parent}")
+    with locked(folder):
+        request = read_request(folder)
+        earlier = read_result(folder)
+        if earlier and (request.kind in CHECKS or _is_archived(request, earlier)):
+            watcher.tell("this run has finished; its result stands as it was")
+            return earlier
+        if request.kind in CHECKS:
+            raise KsectError(f"{folder}: the check left no result; run it again")
+        request = _with_overrides(_as_its_file_is_now(request, folder), overrides, folder)
+        loaded = load_all(request, options)
+        write_header(folder, header_of(request))
+        return Session(request, folder, options, watcher).run(loaded)
+
+
+def _is_archived(request: Request, result: Result) -> bool:
+    """Finished, and away from its source, so there is nothing to check it against."""
+    finished = result.status != "error" and not getattr(result, "resume", None)
+    sources = [source for job in request.jobs for source in getattr(job.config, "sources", ())]
+    return finished and bool(sources) and not any(source.exists() for source in sources)
+
+
+def _as_its_file_is_now(request: Request, folder: Path) -> Request:
+    """Edits to `search` and `workers` take effect; an edit to what is tested is refused."""
+    if not request.file or not request.file.exists():
+        return request
+    now = load_request(request.kind, request.file, request.overrides)
+    namesakes: dict[tuple[str, str], list[Job]] = {}
+    for job in now.jobs:
+        namesakes.setdefault((job.kind, job.title), []).append(job)
+    jobs = []
+    for job in request.jobs:
+        if matches := namesakes.get((job.kind, job.title)):
+            match = matches.pop(0)
+            refuse_changed_config(folder, job, match, request.file.name)
+            job = replace(job, config=match.config, places=match.places)
+        jobs.append(job)
+    return replace(request, jobs=tuple(jobs), workers=now.workers)
+
+
+def _with_overrides(request: Request, overrides: Sequence[str], folder: Path) -> Request:
+    """In a sweep, `search` keys go to every bisection."""
+    for assignment in overrides:
+        key = assignment.partition("=")[0]
+        if key.partition(".")[0] not in FREE_KEYS:
+            raise KsectError(
+                f"--set {key}: a resumed run can change only `search` and `workers`; "
+                "to test something else, start a new run"
+            )
+    if request.sweep is None:
+        [job] = request.jobs
+        kept = (*request.overrides, *overrides)
+        return replace(request, jobs=(_overridden(job, overrides, folder),), overrides=kept)
+    shared = [assignment for assignment in overrides if assignment.startswith("workers")]
+    each = [assignment for assignment in overrides if assignment not in shared]
+    limits = Document({"workers": request.workers}, "--set", folder).override(shared)
+    jobs = tuple(_overridden(job, each, folder) for job in request.jobs)
+    return replace(request, jobs=jobs, workers=limits.validate(SweepLimits).workers)
+
+
+def _overridden(job: Job, overrides: Sequence[str], folder: Path) -> Job:
+    if not isinstance(job.config, TrialConfig) or not overrides:
+        return job
+    stored = Document(job.config.model_dump(mode="json"), "--set", folder)
+    return replace(job, config=typed_job(job.kind, stored.override(overrides)).config)
+
+
+def report_again(folder: Path) -> tuple[Result, set[str]]:
+    """Write the reports anew. Returns the result, and the secrets that must stay out of sight."""
+    folder = folder.absolute()
+    secrets = secrets_of(read_request(folder).jobs)
+    result = read_result(folder)
+    if result is None:
+        raise KsectError(f"{folder}: the run has no result yet; `ksect resume` carries it on")
+    for row in result.jobs if isinstance(result, SweepResult) else ():
+        job_folder = (folder / row.folder).resolve()
+        if job_folder.is_dir() and job_folder.parent == folder.resolve() / "jobs":
+            write_reports(row.result, job_folder, secrets)
+    write_reports(result, folder, secrets)
+    return result, secrets

@@ -1,0 +1,126 @@
+"""Requests and results as a run folder stores them."""
+
+import json
+import os
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Result
+from ksect.jobs.parity.table import CHECKS
+from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.report.files import write_reports
+from ksect.orchestrator.report.secrets import redact, secret_values
+from ksect.orchestrator.run.folder import HEADER, NOT_HIT, RESULT, read_header, write_text
+
+AnyResult = TypeVar("AnyResult", bound=Result)
+
+# The keys of a result that may quote a log or the environment.
+_PROSE = {"detail", "message", "notes", "expected", "actual", "texts", "params"}
+
+
+def header_of(request: Request, in_sweep: bool = False) -> dict[str, Any]:
+    return {
+        "kind": request.kind,
+        "sweep": request.sweep,
+        "in_sweep": in_sweep,
+        "workers": request.workers,
+        "file": request.file and str(request.file),
+        "overrides": list(request.overrides),
+        "jobs": [
+            {
+                "kind": job.kind,
+                "name": job.name,
+                "params": job.params,
+                "config": job.config.model_dump(mode="json", exclude_none=True),
+                "selection": job.selection and job.selection.model_dump(mode="json"),
+            }
+            for job in request.jobs
+        ],
+    }
+
+
+def read_request(folder: Path) -> Request:
+    header = read_header(folder)
+    try:
+        return Request(
+            tuple(map(_job_from, header["jobs"])),
+            sweep=header["sweep"],
+            workers=header["workers"],
+            file=header["file"] and Path(header["file"]),
+            overrides=tuple(header["overrides"]),
+        )
+    except (KeyError, TypeError, ValidationError) as error:
+        raise KsectError(f"{folder / HEADER}: damaged: {_first_line(error)}") from None
+
+
+def _job_from(saved: dict[str, Any]) -> Job:
+    from ksect.orchestrator.config.selection import Selection
+    from ksect.orchestrator.config.trial_config import TrialConfig
+
+    config = CHECKS.get(saved["kind"], TrialConfig).model_validate(saved["config"])
+    selection = saved["selection"] and Selection.model_validate(saved["selection"])
+    return Job(saved["kind"], config, saved["name"], saved["params"], selection)
+
+
+def secrets_of(jobs: Iterable[Job]) -> set[str]:
+    environments = [job.config.test.env for job in jobs if hasattr(job.config, "test")]
+    return set().union(*map(secret_values, [os.environ, *environments]))
+
+
+def save_result(result: AnyResult, folder: Path, secrets: Collection[str]) -> AnyResult:
+    """Write the result and its reports. Returns it as written, without secrets."""
+    document = result.to_dict() | {"run_folder": str(folder)}
+    cleaned = _without_secrets(document, secrets) if secrets else document
+    if cleaned != document:
+        result = _result_from(cleaned)  # type: ignore[assignment]
+    result = result.model_copy(update={"run_folder": str(folder)})
+    write_text(folder / RESULT, as_json(cleaned))
+    if coverage := cleaned.get("coverage"):
+        write_text(folder / NOT_HIT, json.dumps(coverage["not_hit"], indent=4) + "\n")
+    write_reports(result, folder, secrets)
+    return result
+
+
+def as_json(document: dict[str, Any]) -> str:
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def _without_secrets(node: Any, secrets: Collection[str], prose: bool = False) -> Any:
+    if isinstance(node, dict):
+        return {k: _without_secrets(v, secrets, prose or k in _PROSE) for k, v in node.items()}
+    if isinstance(node, list):
+        return [_without_secrets(item, secrets, prose) for item in node]
+    return redact(node, secrets) if prose and isinstance(node, str) else node
+
+
+def read_result(folder: Path) -> Result | None:
+    path = folder / RESULT
+    try:
+        return _result_from(json.loads(path.read_bytes()) | {"run_folder": str(folder)})
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise KsectError(f"{path}: damaged: {_first_line(error)}") from None
+
+
+def _result_from(document: dict[str, Any]) -> Result:
+    from ksect.orchestrator.results import BisectResult, ErrorResult, SweepResult, TestResult
+
+    kind = document["kind"]
+    if document["status"] == "error" and "verdict" not in document:
+        return ErrorResult.model_validate(document)
+    if kind == "sweep":
+        rows = [row | {"result": _result_from(row["result"])} for row in document["jobs"]]
+        return SweepResult.model_validate(document | {"jobs": rows})
+    if kind in CHECKS:
+        return CHECKS[kind].result.model_validate(document)
+    trials: dict[str, type[Result]] = {"bisect": BisectResult, "test": TestResult}
+    return trials[kind].model_validate(document)
+
+
+def _first_line(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".splitlines()[:3])

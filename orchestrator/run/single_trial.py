@@ -1,0 +1,32 @@
+"""`ksect test` as the smallest search: one trial of one subset."""
+
+from collections.abc import Sequence
+
+from ksect.jobs.subsets import Subset
+from ksect.orchestrator.search.protocol import Answer, Outcome, Plan, Probe
+
+
+class SingleTrial:
+    def __init__(self, subset: Subset, needs_baseline: bool) -> None:
+        self._subset = subset
+        self._wanted = list(dict.fromkeys([0, subset] if needs_baseline else [subset]))
+
+    def record(self, outcome: Outcome) -> None:
+        no_reference = outcome.subset == 0 and outcome.verdict != "good"
+        if outcome.subset == self._subset or no_reference:
+            self._wanted = []
+        elif outcome.subset in self._wanted:
+            self._wanted.remove(outcome.subset)
+
+    def plan(self, running: Sequence[Subset], slots: int) -> Plan:
+        wanted = [Probe(subset) for subset in self._wanted if subset not in running]
+        return Plan(start=wanted[: max(0, slots - len(running))], done=not self._wanted)
+
+    def answer(self) -> Answer:
+        return Answer("inconclusive")
+
+    def in_doubt(self) -> Subset:
+        return self._subset
+
+    def rounds_left(self, slots: int) -> int:
+        return -(-len(self._wanted) // max(1, slots))

@@ -1,0 +1,232 @@
+"""The one loop that joins any number of jobs to the workers."""
+
+import heapq
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ksect.jobs.errors import DiskFull, KsectError
+from ksect.jobs.model import Result
+from ksect.orchestrator.assignment import Assignment, Ended
+from ksect.orchestrator.cluster.cluster import WORKERS_WITHOUT_DEVICE, Cluster
+from ksect.orchestrator.config.resources import describe
+from ksect.orchestrator.errors import Interrupted
+from ksect.orchestrator.progress import Progress, WorkerProgress
+from ksect.orchestrator.run.check_job import CheckJob
+from ksect.orchestrator.run.row import Row
+from ksect.orchestrator.run.signals import on_signals
+from ksect.orchestrator.run.trial_job import TrialJob
+
+if TYPE_CHECKING:
+    from ksect.orchestrator.cluster.worker import Worker
+
+_TICK_SECONDS = 0.25
+_START_TOGETHER_SECONDS = 5  # the first trials wait this long for the slowest worker
+_NO_NODE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class _Checked:
+    job: CheckJob
+    outcome: Result | Exception
+
+
+class Scheduler:
+    def __init__(self, rows: Sequence[Row], cluster: Cluster, workers: int, sweep: bool) -> None:
+        self._rows, self._cluster, self._sweep = rows, cluster, sweep
+        self._watcher = cluster.watcher
+        self._events: queue.SimpleQueue[Ended | _Checked | int | None] = queue.SimpleQueue()
+        self._pool = cluster.pool(workers, self._events.put)
+        self._jobs = [row for row in rows if isinstance(row, TrialJob) and not row.result]
+        self._owners: dict[Assignment, tuple[TrialJob, Worker]] = {}
+        self._checks = deque(row for row in rows if isinstance(row, CheckJob) and not row.result)
+        self._check_runner = cluster.check_runner()
+        self._checking = 0
+        self._began = self._shown = time.monotonic()
+        self._first_ready: float | None = None
+        self._started_together = False
+        self._stranded_since: float | None = None
+
+    def run(self) -> None:
+        """Return when every job has a result. Raises Interrupted or ClusterLost."""
+        # A signal waits its turn, so that it never falls between an outcome and the journal.
+        with on_signals(self._events.put):
+            try:
+                while self._step():
+                    self._read_events(self._time_to_next_step())
+            finally:
+                self._stop()
+
+    def _step(self) -> bool:
+        self._pool.tend()
+        for job in self._jobs:
+            for assignment in job.review():
+                self._owners[assignment][1].cancel()
+        self._jobs = [job for job in self._jobs if not job.result]
+        self._refill()
+        self._dispatch()
+        self._ask_for_nodes()
+        self._start_checks()
+        self._show()
+        return bool(self._jobs or self._checking)
+
+    def _time_to_next_step(self) -> float:
+        if any(job.needs_review for job in self._jobs):
+            return 0
+        return min([_TICK_SECONDS, *filter(None, (job.hold_back() for job in self._jobs))])
+
+    def _read_events(self, seconds: float) -> None:
+        """Wait for one, then take all that are there: each outcome makes the next plan better."""
+        with suppress(queue.Empty):
+            event = self._events.get(timeout=seconds)
+            while True:
+                if isinstance(event, int):
+                    raise Interrupted(event)
+                self._take(event)
+                event = self._events.get_nowait()
+
+    def _take(self, event: Ended | _Checked | None) -> None:
+        if isinstance(event, Ended):
+            job, worker = self._owners.pop(event.assignment)
+            worker.assignment, worker.since = None, time.monotonic()
+            if isinstance(event.ending, DiskFull):
+                self._pool.rest(worker, "its disk is full")
+            job.end(event)
+        elif isinstance(event, _Checked):
+            self._checking -= 1
+            event.job.end(event.outcome)
+
+    def _refill(self) -> None:
+        """Deal the free slots to the jobs that hold fewest, until none wants more."""
+        free = self._pool.limit - sum(job.held for job in self._jobs)
+        room: dict[str, int] = {}  # by resources, which jobs compete for
+        for job in self._jobs:
+            key = describe(job.kit.resources)
+            if key not in room:
+                room[key] = self._pool.capacity(job.kit.resources)
+            room[key] -= job.held
+        wanting = [job for job in self._jobs if job.room(self._node_count(job))]
+        while free > 0 and wanting:
+            grants = self._deal(wanting, free, dict(room))
+            wanting = [job for job in wanting if job not in grants] if grants else []
+            for job, grant in grants.items():
+                # A job that waits for outcomes moments away keeps its share.
+                used = grant if job.hold_back() else job.refill(grant)
+                free -= used
+                room[describe(job.kit.resources)] -= used
+                if used == grant and not job.hold_back() and job.room(self._node_count(job)):
+                    wanting.append(job)
+
+    def _deal(self, jobs: list[TrialJob], free: int, room: dict[str, int]) -> dict[TrialJob, int]:
+        grants: dict[TrialJob, int] = {}
+        most = [job.room(self._node_count(job)) for job in jobs]
+        turns = sorted((job.held, index) for index, job in enumerate(jobs))
+        while free and turns:
+            held, index = heapq.heappop(turns)
+            job, key = jobs[index], describe(jobs[index].kit.resources)
+            if room[key] > 0 and grants.get(job, 0) < most[index]:
+                grants[job] = grants.get(job, 0) + 1
+                free, room[key] = free - 1, room[key] - 1
+                heapq.heappush(turns, (held + 1, index))
+        return grants
+
+    def _node_count(self, job: TrialJob) -> int:
+        return len(self._pool.usable(job.kit.resources))
+
+    def _dispatch(self) -> None:
+        """Give each planned trial a worker, and start it once the worker is ready."""
+        claimed: list[Worker] = []
+        pairs = []
+        for job in self._jobs:
+            nodes = {node.name for node in self._pool.usable(job.kit.resources)}
+            promised: list[tuple[int, str]] = []
+            for probe in job.waiting_probes(nodes):
+                avoid = job.nodes_to_avoid(probe, nodes, promised) | self._taken_nodes(job, pairs)
+                if worker := self._pool.claim(job.kit.resources, avoid, claimed):
+                    claimed.append(worker)
+                    promised.append((probe.subset, self._pool.name_of(worker)))
+                    pairs.append((job, probe, worker))
+                elif blocking := job.blocks_baseline(probe):
+                    self._owners[blocking][1].cancel()
+        if not self._may_start(claimed):
+            return
+        for job, probe, worker in pairs:
+            if worker.idle:
+                assignment = job.start(probe, worker.number, self._pool.name_of(worker))
+                self._owners[assignment] = job, worker
+                worker.assign(assignment)
+
+    def _taken_nodes(
+        self, job: TrialJob, pairs: Sequence[tuple[TrialJob, object, "Worker"]]
+    ) -> set[str]:
+        """A test with a fixed port shares its node with no other trial."""
+        active = [owner for trial, owner in self._owners.items() if trial.phase != "waiting"]
+        active += [(other, worker) for other, _, worker in pairs]
+        return {self._pool.name_of(worker) for other, worker in active if job.alone or other.alone}
+
+    def _may_start(self, claimed: Sequence["Worker"]) -> bool:
+        """Trials that start together end together, and then the next ones are spaced best."""
+        if not self._started_together and any(worker.ready for worker in claimed):
+            self._first_ready = self._first_ready or time.monotonic()
+            late = time.monotonic() - self._first_ready > _START_TOGETHER_SECONDS
+            self._started_together = late or all(worker.ready for worker in claimed)
+        return self._started_together
+
+    def _ask_for_nodes(self) -> None:
+        kinds = {describe(job.kit.resources): job.kit.resources for job in self._jobs}
+        wanted = self._pool.limit if self._cluster.workers_given else WORKERS_WITHOUT_DEVICE
+        self._pool.request_capacity(list(kinds.values()), wanted)
+        served = (self._pool.usable(r) or self._pool.can_grow_for(r) for r in kinds.values())
+        if not kinds or self._owners or any(served):
+            self._stranded_since = None
+            return
+        self._stranded_since = self._stranded_since or time.monotonic()
+        if time.monotonic() - self._stranded_since > _NO_NODE_SECONDS:
+            self._pool.lose(f"no node that has {' or '.join(kinds)} is left")
+
+    def _start_checks(self) -> None:
+        while self._checks and self._checking < self._cluster.checks_at_once():
+            self._checking += 1
+            job = self._checks.popleft()
+            job.begin()
+            threading.Thread(target=self._run_check, args=[job], daemon=True).start()
+
+    def _run_check(self, job: CheckJob) -> None:
+        try:
+            self._events.put(_Checked(job, self._check_runner.run(job.check)))
+        except Exception as error:
+            self._events.put(_Checked(job, error))
+
+    def _show(self) -> None:
+        now = time.monotonic()
+        if now - self._shown < _TICK_SECONDS and (self._jobs or self._checking):
+            return
+        self._shown = now
+        workers = [self._describe(worker) for worker in self._pool.workers if not worker.retired]
+        jobs = [row.progress() for row in self._rows]
+        self._watcher.show(Progress(now - self._began, jobs, workers, self._sweep))
+
+    def _describe(self, worker: "Worker") -> WorkerProgress:
+        node = self._pool.name_of(worker)
+        if not (trial := worker.assignment):
+            return WorkerProgress(worker.number, node, "idle" if worker.ready else "starting")
+        job = self._owners[trial][0]
+        patches = job.in_words(trial.order.subset)
+        return WorkerProgress(
+            worker.number, node, trial.phase, job.title, trial.record.trial, patches, trial.age
+        )
+
+    def _stop(self) -> None:
+        """Whatever ended the run, keep the outcomes that came in meanwhile."""
+        self._pool.close()
+        if not self._pool.abandoned:
+            self._check_runner.cancel()
+        while not self._events.empty():
+            if isinstance(event := self._events.get(), Ended):
+                with suppress(KsectError):
+                    self._take(event)

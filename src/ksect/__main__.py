@@ -1,0 +1,3 @@
+from ksect.orchestrator.cli.main import main
+
+main()
