@@ -21,6 +21,7 @@ from ksect.orchestrator.run.check_job import CheckJob
 from ksect.orchestrator.run.row import Row
 from ksect.orchestrator.run.signals import on_signals
 from ksect.orchestrator.run.trial_job import TrialJob
+from ksect.orchestrator.search.protocol import Probe
 
 if TYPE_CHECKING:
     from ksect.orchestrator.cluster.worker import Worker
@@ -141,7 +142,7 @@ class Scheduler:
     def _dispatch(self) -> None:
         """Give each planned trial a worker, and start it once the worker is ready."""
         claimed: list[Worker] = []
-        pairs = []
+        pairs: list[tuple[TrialJob, Probe, Worker]] = []
         for job in self._jobs:
             nodes = {node.name for node in self._pool.usable(job.kit.resources)}
             promised: list[tuple[int, str]] = []
@@ -162,7 +163,7 @@ class Scheduler:
                 worker.assign(assignment)
 
     def _taken_nodes(
-        self, job: TrialJob, pairs: Sequence[tuple[TrialJob, object, "Worker"]]
+        self, job: TrialJob, pairs: Sequence[tuple[TrialJob, Probe, "Worker"]]
     ) -> set[str]:
         """A test with a fixed port shares its node with no other trial."""
         active = [owner for trial, owner in self._owners.items() if trial.phase != "waiting"]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, NoReturn
 
@@ -21,14 +22,16 @@ def _group(help_text: str) -> typer.Typer:
     )
 
 
+def _add(group: typer.Typer, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        group.command()(command)
+
+
 app = _group("Find the patches that break a model, by testing many subsets at once.")
 compare = _group("Are these two the same?")
-for command in (trials.bisect, trials.test, trials.sweep, trials.resume, checks.inspect):
-    app.command()(command)
-for command in (tools.report, tools.init, tools.schema, tools.doctor):
-    app.command()(command)
-for command in (checks.checkpoints, checks.drafts, checks.tokenizers, checks.metrics):
-    compare.command()(command)
+_add(app, trials.bisect, trials.test, trials.sweep, trials.resume, checks.inspect)
+_add(app, tools.report, tools.init, tools.schema, tools.doctor)
+_add(compare, checks.checkpoints, checks.drafts, checks.tokenizers, checks.metrics)
 app.add_typer(compare, name="compare")
 
 

@@ -129,7 +129,7 @@ class _TaskMapper:
         if len(first) < 2:
             yield from map(work, first)
             return
-        task = ray.remote(_run_piece)
+        task: Any = ray.remote(_run_piece)
         running: deque[Any] = deque()
         for node, piece in zip(itertools.cycle(self.nodes), itertools.chain(first, pieces)):
             if len(running) == self.at_once:

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -111,16 +112,16 @@ def _start_private(cpus_wanted: Callable[[int], float], stack: ExitStack) -> Con
     stack.enter_context(patch.dict(os.environ, _ALWAYS | _PRIVATE | token))
 
     from ray._private import node, ray_constants, utils
-    from ray._raylet import AuthenticationTokenLoader
 
-    forget_token = AuthenticationTokenLoader.instance().reset_cache
+    forget_token = import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache
     forget_token()
     stack.callback(forget_token)
     stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-    cores = max(1, utils.get_num_cpus(override_docker_cpu_warning=True))
+    cores = max(1, int(utils.get_num_cpus(override_docker_cpu_warning=True)))
     # The first of these probes cloud metadata addresses; the others only slow the start.
     unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
-    with patch.multiple(node.Node, **{name: lambda *_, **__: None for name in unwanted}):
+    skipped: dict[str, Any] = dict.fromkeys(unwanted, lambda *_, **__: None)
+    with patch.multiple(node.Node, **skipped):
         _init(
             stack,
             address="local",

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import ray
 
@@ -222,7 +222,7 @@ class Worker:
                 if seconds and waited > seconds:
                     raise WorkerLost(f"the node did not answer for {seconds:g} s") from None
             except ray.exceptions.RayTaskError as error:
-                raise as_fault(error.cause) from error
+                raise as_fault(cast(Exception, error.cause)) from error
             except ray.exceptions.RayError as error:
                 raise WorkerLost(f"the worker was lost: {summary_of(error)}") from None
         raise WorkerLost("the run has ended")

@@ -14,7 +14,7 @@ def _in_ray_names(given: Any) -> Any:
         return given
     resources: dict[str, Any] = {}
     for name, amount in given.items():
-        ray_name = _RAY_NAMES.get(str(name).lower(), name)
+        ray_name = _RAY_NAMES.get(str(name).lower(), str(name))
         if ray_name in resources:
             raise ValueError(f"{name} is given twice")
         resources[ray_name] = _amount(ray_name, amount)

@@ -36,7 +36,7 @@ def _result() -> dict[str, Any]:
     for check in CHECKS.values():
         job |= check.result
     row = create_model("SweepJob", __base__=results.SweepRow, result=(job, ...))
-    rows: Any = list[row]  # type: ignore[valid-type]
+    rows: Any = list[row]
     sweep = create_model("Sweep", __base__=results.SweepResult, jobs=(rows, ...))
     every = job | sweep | results.PlanResult | results.DoctorResult
     return TypeAdapter(every).json_schema(mode="serialization")

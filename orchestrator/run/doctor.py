@@ -36,14 +36,14 @@ _PROGRAM = re.compile(r"\s*([\w.+/-]+)(\s|$)")
 def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorResult:
     """With a job, each node builds a workspace and looks for the command, but runs no test."""
     with interruptible(), ExitStack() as stack:
-        inputs = job and load_inputs(job, on_this_machine=False)
+        inputs = load_inputs(job, on_this_machine=False) if job else None
         scratch = stack.enter_context(Scratch(work_root(None) / scratch_name()))
-        kit = inputs and _harmless(Stager(scratch, []).kit(inputs)[0])
+        kit = _harmless(Stager(scratch, []).kit(inputs)[0]) if inputs else None
         cluster = stack.enter_context(open_cluster(options, watcher))
         nodes = cluster.real_nodes()
         fitting = [node for node in nodes if not kit or node.fits(kit.resources)]
         problems = {node.id: node.problem for node in fitting if node.problem}
-        notes = []
+        notes: list[str] = []
         if kit:
             usable = [node for node in fitting if not node.problem]
             problems |= _try_trials(kit, usable, cluster, scratch)

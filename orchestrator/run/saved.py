@@ -74,7 +74,7 @@ def secrets_of(jobs: Iterable[Job]) -> set[str]:
 def save_result(result: AnyResult, folder: Path, secrets: Collection[str]) -> AnyResult:
     """Write the result and its reports. Returns it as written, without secrets."""
     document = result.to_dict() | {"run_folder": str(folder)}
-    cleaned = _without_secrets(document, secrets) if secrets else document
+    cleaned: dict[str, Any] = _without_secrets(document, secrets) if secrets else document
     if cleaned != document:
         result = _result_from(cleaned)  # type: ignore[assignment]
     result = result.model_copy(update={"run_folder": str(folder)})

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ksect.orchestrator.report.document import Block, Table, Verbatim
+from ksect.orchestrator.report.document import Block, Cell, Table, Verbatim
 from ksect.orchestrator.results import PlanResult
 
 
 def blocks(result: PlanResult, folder: Path | None) -> Iterator[Block]:
-    rows = [
+    rows: list[list[Cell]] = [
         [
             Verbatim(" ".join([job.name, *(f"{k}={v}" for k, v in job.params.items())])),
             job.kind,
