@@ -1,10 +1,12 @@
 """What an inquiry has established so far, and what to say about the rest."""
 
 from ksect.jobs.subsets import Subset, positions, prefix, subset_of
-from ksect.orchestrator.search.flaky.inquiry import LIKELY, Culprit, Inquiry
+from ksect.orchestrator.search.flaky.inquiry import Culprit, Inquiry
+from ksect.orchestrator.search.flaky.posterior import LIKELY
 from ksect.orchestrator.search.flaky.priors import RATES
 from ksect.orchestrator.search.protocol import Answer, Finding, Note, Status
 
+_BROKEN_RATE = 0.4  # with no culprit, a test that fails more often than this is no pass
 _MORE_TRIALS = "Resume the run, or raise search.max_trials"
 
 
@@ -101,7 +103,7 @@ def _without_a_name(
         return "baseline_fails", confidence, Note(text)
     if finished and posterior.flat >= inquiry.problem.confidence and whole.verdicts:
         rate = posterior.flat_rate()
-        if rate > 0.5 or not whole.good:
+        if rate > _BROKEN_RATE or not whole.good:
             text = f"The test fails about {rate:.0%} of the time even with no patch applied. {fix}"
             return "baseline_fails", posterior.flat, Note(text)
         text = (
@@ -167,8 +169,5 @@ def _notes_on_what_else_was_seen(
 def _rates(inquiry: Inquiry) -> tuple[float, float]:
     """How often a good set fails, and how often one with the first culprit passes."""
     posterior = inquiry.posteriors[0]
-    good, bad = inquiry.culprits[0].rates if inquiry.culprits else posterior.rates_around()
-    false_failure = float(good @ RATES)
-    if not inquiry.culprits and posterior.flat > LIKELY:
-        false_failure = posterior.flat_rate()
-    return false_failure, float(1 - bad @ RATES)
+    _, bad = inquiry.culprits[0].rates if inquiry.culprits else posterior.rates_around()
+    return float(inquiry.posteriors[-1].start_rates @ RATES), float(1 - bad @ RATES)

@@ -3,34 +3,15 @@
 Unlike verdicts, being blocked is taken to be repeatable, so its edges are found by bisection.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ksect.jobs.subsets import Subset, subset_of
+from ksect.jobs.subsets import Subset
 from ksect.orchestrator.search.flaky.evidence import Chain, Kind
-from ksect.orchestrator.search.flaky.posterior import Posterior
+from ksect.orchestrator.search.flaky.posterior import LIKELY, Posterior
 from ksect.orchestrator.search.flaky.questions import Question
 
 _BLOCKED_IN_A_ROW = 3  # fewer may be chance, and the usual choice of trials steps around them
 _MOST_TRIED_INSIDE = 32  # in search of a usable cut in the middle of a blocked stretch
-
-
-def needs_of(patch: int, requires: Mapping[int, tuple[int, ...]]) -> Subset:
-    needs: set[int] = set()
-    unread = [patch]
-    while unread:
-        new = set(requires.get(unread.pop(), ())) - needs
-        needs |= new
-        unread += new
-    return subset_of(needs)
-
-
-def with_dependents(patch: int, requires: Mapping[int, tuple[int, ...]]) -> Subset:
-    group = {patch}
-    for later in sorted(requires):
-        if not group.isdisjoint(requires[later]):
-            group.add(later)
-    return subset_of(group)
 
 
 def first_skipped(chain: Chain) -> int | Question:
@@ -76,19 +57,15 @@ def hidden_stretch(posterior: Posterior) -> Hidden | None:
     if not chain.length:
         return None
     chances = posterior.steps.copy()
-    top_is_blocked = chain.at(chain.length).is_blocked(posterior.kind)
-    if top_is_blocked:
+    if posterior.top_is_lost:
         chances[-1] += posterior.flat  # nothing seen can clear the patches at the end
     stretch = int(chances.argmax())
     low, high = posterior.bounds(stretch)
-    if top_is_blocked and high == chain.length:
-        high += 1
+    at_the_end = posterior.top_is_lost and high == chain.length
+    high += at_the_end
     blocked = sorted(cut for cut in chain.tallies if low < cut < high)
-    if (
-        chances[stretch] < 0.5
-        or not blocked
-        or len(blocked) < min(_BLOCKED_IN_A_ROW, high - low - 1)
-    ):
+    enough = 1 if at_the_end else max(1, min(_BLOCKED_IN_A_ROW, high - low - 1))
+    if chances[stretch] < LIKELY or len(blocked) < enough:
         return None
 
     patches = chain.between(*posterior.bounds(stretch))
@@ -101,6 +78,6 @@ def hidden_stretch(posterior: Posterior) -> Hidden | None:
     if not masks and len(blocked) < min(_MOST_TRIED_INSIDE, last - first + 1):
         inside = [cut for cut in range(first, last) if cut not in chain.tallies]
         return Hidden(patches, Question(chain, "probe", untried=inside))
-    doubt = max(0.0, 1 - float(chances[stretch] + posterior.repaired[stretch]))
+    doubt = max(0.0, 1 - float(chances[stretch])) if at_the_end else posterior.doubt(stretch)
     question = Question(chain, "confirm", doubt, posterior, avoid=range(first, last + 1))
     return Hidden(patches, question, chain.patch_after(low) if masks else None)

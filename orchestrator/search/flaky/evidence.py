@@ -30,6 +30,13 @@ class Tally:
         """A skip says nothing about `kind`, nor does another failure, which may hide it."""
         return bool(self.good or kind in self.bad)
 
+    def counts(self, kind: Kind) -> tuple[int, int]:
+        """The trials with and without `kind`. A mismatch ran to the end, so it hid no crash."""
+        if kind[0] == "mismatch" or not self.good:
+            return self.bad.get(kind, 0), self.good
+        ended = sum(count for (failure, _), count in self.bad.items() if failure == "mismatch")
+        return self.bad.get(kind, 0), self.good + ended
+
     def is_blocked(self, kind: Kind) -> bool:
         return bool(self.skipped or self.bad) and not self.tells_of(kind)
 

@@ -10,15 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ksect.jobs.subsets import Subset, prefix
-from ksect.orchestrator.search.flaky.blocked import (
-    first_skipped,
-    hidden_stretch,
-    last_blocked,
-    needs_of,
-    with_dependents,
-)
+from ksect.orchestrator.search.dependencies import Dependencies
+from ksect.orchestrator.search.flaky.blocked import first_skipped, hidden_stretch, last_blocked
 from ksect.orchestrator.search.flaky.evidence import Chain, Evidence, Kind
-from ksect.orchestrator.search.flaky.posterior import Posterior
+from ksect.orchestrator.search.flaky.posterior import LIKELY, Posterior
 from ksect.orchestrator.search.flaky.priors import (
     FIRST_CULPRIT,
     Floats,
@@ -29,7 +24,7 @@ from ksect.orchestrator.search.flaky.priors import (
 from ksect.orchestrator.search.flaky.questions import Question
 from ksect.orchestrator.search.protocol import Problem, Purpose
 
-LIKELY = 0.5
+_TRIALS_TO_RULE_OUT = 4  # of the whole list, before saying that it lacks some failure
 
 
 @dataclass
@@ -50,6 +45,7 @@ class Culprit:
 class Inquiry:
     problem: Problem
     evidence: Evidence
+    dependencies: Dependencies
     questions: list[Question] = field(default_factory=list)  # most pressing first
     culprits: list[Culprit] = field(default_factory=list)
     removed: Subset = 0  # the culprits and what depends on them
@@ -108,6 +104,7 @@ class Inquiry:
         """Search the list without `removed`. Say whether that gave one more patch to remove."""
         prior = self._prior()
         aside = 0  # patches whose other failure hides this one, left out while it is sought
+        masked: list[Question] = []  # the claims that a culprit is hidden there
         while True:
             chain = self._without(self.removed | aside)
             if self._skips_for_want_of_patches(chain):
@@ -116,9 +113,9 @@ class Inquiry:
                     self.questions.append(edge)
                     return False
                 if aside:
-                    aside |= with_dependents(edge, self.problem.requires)
+                    aside |= self.dependencies.with_dependents(1 << edge)
                 else:
-                    self.removed |= with_dependents(edge, self.problem.requires)
+                    self.removed |= self.dependencies.with_dependents(1 << edge)
                 continue
 
             posterior = Posterior(chain, chain.main_kind(), prior)
@@ -134,11 +131,12 @@ class Inquiry:
                 if hidden.masking_patch is None:
                     self.questions.append(hidden.question)
                     return False
-                aside |= with_dependents(hidden.masking_patch, self.problem.requires)
+                masked.append(hidden.question)
+                aside |= self.dependencies.with_dependents(1 << hidden.masking_patch)
                 continue
 
             flat = self._no_step(posterior, "remove" if self.removed else "whole")
-            self.questions.append(flat)
+            self.questions += [flat, *masked[:1]]
             if not aside:
                 self.rest_passes = flat
             return False
@@ -167,7 +165,7 @@ class Inquiry:
     def _no_step(self, posterior: Posterior, purpose: Purpose) -> Question:
         chain = posterior.chain
         top = chain.at(chain.length)
-        musts = [] if top.verdicts or top.skipped else [chain.length]
+        musts = [] if top.tells_of(posterior.kind) or posterior.top_is_lost else [chain.length]
         doubt = max(0.0, 1 - posterior.flat)
         return Question(chain, purpose, doubt, posterior, musts, deciding=(chain.length,))
 
@@ -179,14 +177,18 @@ class Inquiry:
             claim.musts = [*claim.musts, chain.length]  # the failure must be the whole list's
         self.questions.append(claim)
         patch = chain.patch_after(low)
-        if not self._fails_for_want_of_patches(posterior, high):
+        if self._fails_for_want_of_patches(posterior, high):
+            whole = self._without(0)
+            lacking = _TRIALS_TO_RULE_OUT - whole.at(whole.length).verdicts
+            self.questions.append(Question(whole, "whole", 0, musts=[whole.length] * lacking))
+        else:
             good, bad, rates = (
                 chain.subset(low),
                 chain.subset(high),
                 posterior.rates_around(stretch),
             )
             self.culprits.append(Culprit(patch, posterior.kind, good, bad, rates, [claim]))
-        self.removed |= with_dependents(patch, self.problem.requires)
+        self.removed |= self.dependencies.with_dependents(1 << patch)
 
     def _fails_for_want_of_patches(self, posterior: Posterior, cut: int) -> bool:
         """It always fails without the culprits, at a point that the whole list gets past."""
@@ -200,8 +202,8 @@ class Inquiry:
 
     def _find_partners(self, culprit: Culprit) -> None:
         """Try the culprit alone. While that passes or cannot run, find the patch it lacks."""
-        prior = partner_prior(*culprit.rates)
-        base = needs_of(culprit.patch, self.problem.requires) | 1 << culprit.patch
+        prior = partner_prior(self.posteriors[-1].start_rates, culprit.rates[1])
+        base = self.dependencies.with_needs(1 << culprit.patch)
         below = culprit.patch
         while True:
             pool = prefix(below) & ~self.removed & ~base
@@ -220,7 +222,7 @@ class Inquiry:
                 if partner is None:
                     return
                 below = partner
-            base |= needs_of(below, self.problem.requires) | 1 << below
+            base |= self.dependencies.with_needs(1 << below)
 
     def _find_partner(self, culprit: Culprit, chain: Chain, prior: Prior) -> int | None:
         posterior = Posterior(chain, culprit.kind, prior)
@@ -232,7 +234,7 @@ class Inquiry:
             culprit.good, culprit.bad = chain.subset(low), chain.subset(high)
             culprit.partners |= 1 << chain.patch_after(low)
             return chain.patch_after(low)
-        if hidden := hidden_stretch(posterior):
+        if posterior.flat < LIKELY and (hidden := hidden_stretch(posterior)):
             self.questions.append(hidden.question)
             culprit.maybe_partners = hidden.patches
             return None
@@ -244,16 +246,16 @@ class Inquiry:
 
     def _put_back(self, culprit: Culprit) -> None:
         """Would the rest of the list fail with it? If not, a later patch repairs it."""
-        group = with_dependents(culprit.patch, self.problem.requires)
+        group = self.dependencies.with_dependents(1 << culprit.patch)
         for other in self.culprits:
             if other is not culprit and not other.repaired:
-                group &= ~with_dependents(other.patch, self.problem.requires)
+                group &= ~self.dependencies.with_dependents(1 << other.patch)
         if not group:
             return
         chain = self.evidence.chain(prefix(self.problem.size) & ~self.removed, group, at_once=True)
-        if chain.at(1).is_blocked(culprit.kind) and not chain.at(1).retries():
-            return
         posterior = Posterior(chain, culprit.kind, FIRST_CULPRIT)
+        if posterior.top_is_lost:
+            return
         claim = self._no_step(posterior, "confirm")
         if posterior.flat < LIKELY:
             claim.doubt = posterior.flat

@@ -25,20 +25,29 @@ from ksect.orchestrator.search.flaky.priors import (
     Prior,
 )
 
+LIKELY = 0.5
+
 _LEVELS = len(RATES)
-_BEFORE, _REPAIRED, _AFTER = (slice(i * _LEVELS, (i + 1) * _LEVELS) for i in range(3))
+# A state is a phase and a rate. In a repaired stretch that rate is the one to return to, while
+# the stretch itself fails at one of two rates: sometimes or always.
+_REPAIRED_LEVELS = int(RATES.searchsorted(0.5)), _LEVELS - 1
+_STATES = 4 * _LEVELS
+_BEFORE, _AFTER = slice(0, _LEVELS), slice(_LEVELS, 2 * _LEVELS)
+_REPAIRED = slice(2 * _LEVELS, _STATES)
+_LEVEL_OF_STATE = np.r_[:_LEVELS, :_LEVELS, np.repeat(_REPAIRED_LEVELS, _LEVELS)]
 _LOG_CHANCES = np.log([RATES, 1 - RATES])
-_MOST_OF_A_HOLE = 16  # trials that count in full: what they say is only nearly in the model
+_MOST_OF_A_HOLE = 30  # trials that count in full: what they say is only nearly in the model
 _TINY = 1e-90  # keeps products above zero when hundreds of outcomes contradict the model
 
 
 def _moves(prior: Prior) -> Floats:
     """The weight of each change of state, were the whole chain one stretch."""
-    moves = np.zeros((3 * _LEVELS, 3 * _LEVELS))
+    moves = np.zeros((_STATES, _STATES))
     moves[_BEFORE, _AFTER] = prior.first_jump
     moves[_AFTER, _AFTER] = FURTHER_CULPRIT_ODDS * JUMPS
-    moves[_BEFORE, _REPAIRED] = REPAIRED_ODDS * np.eye(_LEVELS)
-    moves[_REPAIRED, _BEFORE] = np.eye(_LEVELS)
+    rises = np.hstack([np.diag(JUMPS[:, level] > 0) for level in _REPAIRED_LEVELS])
+    moves[_BEFORE, _REPAIRED] = REPAIRED_ODDS * rises
+    moves[_REPAIRED, _BEFORE] = rises.T
     return moves
 
 
@@ -53,13 +62,17 @@ class Posterior:
     def __init__(self, chain: Chain, kind: Kind, prior: Prior) -> None:
         self.chain = chain
         self.kind = kind
+        top = chain.at(chain.length)
+        self.top_is_lost = top.is_blocked(kind) and not top.retries()
         told = (cut for cut, tally in chain.tallies.items() if tally.tells_of(kind))
         self.cuts = np.array(sorted({0, chain.length, *told}))
         self.widths = np.diff(self.cuts)
         moves = (self.widths / max(1, chain.length))[:, None, None] * _moves(prior)
         of_rate = _likelihoods([chain.at(cut) for cut in self.cuts.tolist()], kind)
+        if self.top_is_lost:
+            moves[-1:, _REPAIRED] = 0  # a repair that no trial can show is not believed in
         self._weigh_holes(of_rate[-1], moves, prior)
-        of_state = np.hstack([of_rate, of_rate @ JUMPS.T, of_rate])
+        of_state = of_rate[:, _LEVEL_OF_STATE]
         forward, backward = _walk(of_state, moves, prior)
 
         left, right = forward[:-1], backward[1:]
@@ -73,9 +86,12 @@ class Posterior:
             "ia,iab,ib->i", left[:, _BEFORE], moves[:, _BEFORE, _REPAIRED], right[:, _REPAIRED]
         )
 
+        start = (prior.with_step + _TINY) * backward[0, _BEFORE]
+        self.start_rates: Floats = start / start.sum()
         end = forward[-1] * _endings(prior)
         self._flat_rates: Floats = end[_BEFORE] / end.sum()
         self.flat = float(self._flat_rates.sum())  # the chance that there is no step at all
+        self._caution = prior.caution
 
     def _weigh_holes(self, of_top: Floats, moves: Floats, prior: Prior) -> None:
         """The top without an innocent patch fails like the top. Without a culprit, it fails as
@@ -91,15 +107,20 @@ class Posterior:
             hole **= min(1, _MOST_OF_A_HOLE / max(1, tally.verdicts))
             without = hole + FURTHER_CULPRIT_ODDS * prior.first_jump @ hole
             of_top *= hole
-            moves[stretch, :, _AFTER] *= np.tile(without, 3)[:, None] / hole
+            moves[stretch, :, _AFTER] *= np.tile(without, _STATES // _LEVELS)[:, None] / hole
             moves[stretch, :, _AFTER] /= 1 + FURTHER_CULPRIT_ODDS
 
     def bounds(self, stretch: int) -> tuple[int, int]:
         return int(self.cuts[stretch]), int(self.cuts[stretch + 1])
 
     def doubt(self, stretch: int) -> float:
-        """The chance that no patch in the stretch brings the failure."""
-        return max(0.0, 1 - float(self.steps[stretch] + self.repaired[stretch]))
+        """The chance that no patch in the stretch brings a failure, or that the top has none."""
+        elsewhere = 1 - float(self.steps[stretch] + self.repaired[stretch])
+        return min(1.0, max(0.0, elsewhere) + self.doubt_of_any_step)
+
+    @property
+    def doubt_of_any_step(self) -> float:
+        return self.flat * self._caution / (1 + self.flat * (self._caution - 1))
 
     def flat_rate(self) -> float:
         return float(self._flat_rates @ RATES / self._flat_rates.sum())
@@ -111,10 +132,11 @@ class Posterior:
         return jumps.sum(axis=1), jumps.sum(axis=0)
 
     def telling_ends(self, running: Sequence[int], count: int) -> list[int]:
-        """The trials of the chain's two ends that do most to show that there is no step."""
-        ends = 0, self.chain.length
+        """The trials of the chain's two ends that do most to show whether there is a step."""
+        seen = len(self.widths) - self.top_is_lost  # stretches
+        ends = 0, int(self.cuts[seen])
         # `[r, a, b]` weighs no step, at rate `r`, against a step from rate `a` to rate `b`.
-        rivals = np.sqrt(self._flat_rates[:, None, None] * self._jumps.sum(axis=0))
+        rivals = np.sqrt(self._flat_rates[:, None, None] * self._jumps[:seen].sum(axis=0))
         likeness = LIKENESS[:, :, None], LIKENESS[:, None, :]
         for end, alike in zip(ends, likeness, strict=True):
             rivals *= alike ** running.count(end)
@@ -158,12 +180,12 @@ class Posterior:
 def _endings(prior: Prior) -> Floats:
     """The walk starts with the prior for a step; one that ends without any is weighed anew."""
     flat = prior.without_step / (prior.with_step + _TINY)
-    return np.concatenate([flat, np.zeros(_LEVELS), np.ones(_LEVELS)])
+    return np.concatenate([flat, np.ones(_LEVELS), np.zeros(2 * _LEVELS)])
 
 
 def _likelihoods(tallies: list[Tally], kind: Kind) -> Floats:
     """For each tally and rate, how likely its outcomes are, against the likeliest rate."""
-    logs = np.array([(tally.bad.get(kind, 0), tally.good) for tally in tallies]) @ _LOG_CHANCES
+    logs = np.array([tally.counts(kind) for tally in tallies]) @ _LOG_CHANCES
     likelihoods: Floats = np.exp(logs - logs.max(axis=1, keepdims=True)) + _TINY
     return likelihoods
 
@@ -171,7 +193,7 @@ def _likelihoods(tallies: list[Tally], kind: Kind) -> Floats:
 def _walk(likelihoods: Floats, moves: Floats, prior: Prior) -> tuple[Floats, Floats]:
     """Each state's weight at each cut, by the outcomes up to it, and by those from it on."""
     forward, backward = likelihoods.copy(), likelihoods.copy()
-    forward[0] *= np.concatenate([prior.with_step + _TINY, np.zeros(2 * _LEVELS)])
+    forward[0] *= np.concatenate([prior.with_step + _TINY, np.zeros(_STATES - _LEVELS)])
     backward[-1] *= _endings(prior)
     for weights, changes in (forward, moves), (backward[::-1], moves[::-1].swapaxes(1, 2)):
         weights[0] /= weights[0].sum()

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ksect.orchestrator.search.flaky.evidence import Chain
-from ksect.orchestrator.search.flaky.posterior import Posterior
+from ksect.orchestrator.search.flaky.posterior import LIKELY, Posterior
 from ksect.orchestrator.search.flaky.priors import Floats
 from ksect.orchestrator.search.protocol import Purpose
 
 _QUANTILES = 256  # places considered for a trial, besides the cuts already tried
 _USELESS = 0.002  # a running trial is worth less than this share of the best new one
 _LEAST_LIKENESS = 0.05
-_NO_STEP_LIKELY = 0.5
 
 
 @dataclass
@@ -64,10 +63,20 @@ class Question:
             return cuts + _spread(self.untried, running, count - len(cuts))
         if self.posterior is None or not self.chain.length:
             return cuts
-        if self.posterior.flat > _NO_STEP_LIKELY:
-            return cuts + self.posterior.telling_ends([*running, *cuts], count - len(cuts))
+        for_ends = round((count - len(cuts)) * self._share_of_ends(self.posterior))
+        cuts += self.posterior.telling_ends([*running, *cuts], for_ends)
+        if len(cuts) == count:
+            return cuts
         batch = _Batch(self.posterior, [*running, *cuts], self.avoid)
         return cuts + batch.extend([*running, *cuts], count - len(cuts))
+
+    def _share_of_ends(self, posterior: Posterior) -> float:
+        """Only the ends show well whether there is a step at all, and they tell the rates."""
+        if posterior.flat > LIKELY:
+            return 1
+        if self.purpose == "confirm":
+            return min(1, posterior.doubt_of_any_step / max(self.doubt, 1e-300))
+        return posterior.flat
 
 
 def _spread(cuts: Sequence[int], running: Sequence[int], count: int) -> list[int]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ksect.jobs.subsets import Subset, prefix
+from ksect.orchestrator.search.dependencies import Dependencies
 from ksect.orchestrator.search.flaky.answer import answer_of, suspects_of
 from ksect.orchestrator.search.flaky.evidence import Evidence
 from ksect.orchestrator.search.flaky.inquiry import Inquiry
@@ -21,6 +22,7 @@ class FlakySearch:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._evidence = Evidence()
+        self._dependencies = Dependencies(problem.requires)
         self._latest: Inquiry | None = None
 
     def record(self, outcome: Outcome) -> None:
@@ -68,7 +70,7 @@ class FlakySearch:
 
     def _inquiry(self) -> Inquiry:
         if self._latest is None:
-            self._latest = Inquiry(self._problem, self._evidence)
+            self._latest = Inquiry(self._problem, self._evidence, self._dependencies)
         return self._latest
 
     def _needs(self) -> list[tuple[Question, int]]:
@@ -116,9 +118,12 @@ def _share(needs: list[tuple[Question, int]], busy: list[int], free: int) -> lis
     claims = []
     trust = 1.0
     for index, (question, need) in enumerate(needs):
+        # Trials of the rest of the list must be made anyway, and confirm a likely culprit too.
+        helped = any(later.purpose == "remove" for later, _ in needs[index + 1 : index + 2])
+        weight = trust * (min(1, 0.1 + question.doubt) if helped else 1)
         most = need * _SPARE_FACTOR if question.can_use_more else need
         for nth in range(busy[index], min(most, busy[index] + free)):
-            urgency = math.inf if nth < len(question.musts) else trust * need / (nth + 0.5)
+            urgency = math.inf if nth < len(question.musts) else weight * need / (nth + 0.5)
             claims.append((-urgency, index))
         if question.purpose != "remove":
             trust *= (1 - question.doubt) ** 2
