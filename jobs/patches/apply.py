@@ -27,7 +27,7 @@ def steps_of(
     position: int, patch: str, diffs: list[FileDiff], fuzzy: bool
 ) -> Iterator[tuple[Step, bytes]]:
     for number, commit in enumerate(_commits(diffs)):
-        options = ("-C1",) if fuzzy else ()
+        options: tuple[str, ...] = ("-C1",) if fuzzy else ()
         hunks = [hunk for diff in commit if diff.old and diff.new for hunk in diff.hunks]
         if hunks and not any(line.startswith(b" ") for hunk in hunks for line in hunk.lines):
             options += ("--unidiff-zero",)

@@ -58,6 +58,8 @@ def git(
         if not name.startswith("GIT_") and name not in ("HOME", "XDG_CONFIG_HOME")
     }
     environment |= _SETTINGS | {"GIT_DIR": str(git_dir or os.devnull)}
+    if git_dir:  # the core.worktree of a removed submodule leads nowhere
+        environment["GIT_WORK_TREE"] = "."
     try:
         done = subprocess.run(
             ["git", *arguments],

@@ -13,8 +13,6 @@ from typing import NamedTuple
 from ksect.jobs.errors import KsectError
 from ksect.jobs.patches.unified import FileDiff, Hunk
 
-_SNIFFED_BYTES = 65536
-
 
 class SourceFiles:
     """The user's files by their paths in the workspace."""
@@ -29,15 +27,14 @@ class SourceFiles:
                 return origin if os.path.lexists(origin) else None
         return None
 
-    def read(self, path: str, size: int = -1) -> bytes | None:
+    def read(self, path: str) -> bytes | None:
         """What a diff sees in a file, or None if it cannot be read."""
         origin = self.find(path) or ""
         try:
             if os.path.islink(origin):
                 return os.fsencode(os.readlink(origin))
             if os.path.isfile(origin):
-                with open(origin, "rb") as file:
-                    return file.read(size)
+                return Path(origin).read_bytes()
         except OSError:
             pass
         return None
@@ -54,7 +51,7 @@ class Placer:
     def __init__(self, files: SourceFiles) -> None:
         self._files = files
         self._exists: dict[str, bool] = {}
-        self._has_crlf: dict[str, bool] = {}
+        self._all_crlf: dict[str, bool] = {}
         self._last_way = _Way(1, "")
 
     def place(self, patch: str, diffs: list[FileDiff], strip: int | None) -> list[FileDiff]:
@@ -98,6 +95,8 @@ class Placer:
         parts = _parts(names[0])
         if strip is not None:
             strips = [strip]
+        elif all(diff.is_bare for diff in diffs):
+            strips = [0]
         elif all(_has_git_prefixes(diff) for diff in diffs):
             # More only where the diff was made above the source, or between two trees.
             strips = [1] + [
@@ -109,7 +108,7 @@ class Placer:
                     for source in self._files.folders.values()
                 )
             ]
-        elif all(diff.old == diff.new for diff in diffs) or any("/" not in name for name in names):
+        elif any("/" not in name for name in names) or any(map(_is_in_one_folder, diffs)):
             strips = list(range(len(parts)))
         else:
             strips = [1, 0, *range(2, len(parts))]
@@ -151,20 +150,21 @@ class Placer:
 
     def _with_line_ends(self, diff: FileDiff) -> FileDiff:
         """Give back the CRs that a diff of a CRLF file lost in an editor, a mail or a shell."""
-        old = diff.old
-        if old and old not in self._has_crlf:
-            head = self._files.read(old, _SNIFFED_BYTES) or b""
-            self._has_crlf[old] = head.count(b"\r\n") == head.count(b"\n") > 0
-        has_crlf = bool(old and self._has_crlf[old])
-        before = [line for hunk in diff.hunks for line in hunk.side(b"-")]
-        if has_crlf and not any(line.endswith(b"\r") for line in before):
+        is_crlf = diff.old is None or self._is_all_crlf(diff.old)
+        before = _ended_lines(diff, b"-")
+        # Only where the diff could not apply as it is.
+        if is_crlf and before and not any(line.endswith(b"\r") for line in before):
             diff = replace(diff, hunks=[_with_crlf(hunk) for hunk in diff.hunks])
         if diff.new:
-            after = [line for hunk in diff.hunks for line in _ended_lines(hunk)]
-            self._has_crlf[diff.new] = (has_crlf or (not old and bool(after))) and all(
-                line.endswith(b"\r") for line in after
-            )
+            stays = all(line.endswith(b"\r") for line in _ended_lines(diff, b"+"))
+            self._all_crlf[diff.new] = is_crlf and stays and not diff.binary
         return diff
+
+    def _is_all_crlf(self, path: str) -> bool:
+        if path not in self._all_crlf:
+            content = self._files.read(path) or b"\n"
+            self._all_crlf[path] = content.count(b"\r\n") == content.count(b"\n")
+        return self._all_crlf[path]
 
 
 def _is_ended(hunk: Hunk, index: int) -> bool:
@@ -172,9 +172,12 @@ def _is_ended(hunk: Hunk, index: int) -> bool:
     return not any(line.startswith(b"\\") for line in hunk.lines[index : index + 2])
 
 
-def _ended_lines(hunk: Hunk) -> list[bytes]:
+def _ended_lines(diff: FileDiff, sign: bytes) -> list[bytes]:
     return [
-        line for index, line in enumerate(hunk.lines) if line[:1] != b"-" and _is_ended(hunk, index)
+        line
+        for hunk in diff.hunks
+        for index, line in enumerate(hunk.lines)
+        if line[:1] in (sign, b" ") and _is_ended(hunk, index)
     ]
 
 
@@ -189,6 +192,10 @@ def _with_crlf(hunk: Hunk) -> Hunk:
 def _has_git_prefixes(diff: FileDiff) -> bool:
     prefixes = [path[:2] for path in diff.paths]
     return len(set(prefixes)) == len(prefixes) and set(prefixes) <= {"a/", "b/"}
+
+
+def _is_in_one_folder(diff: FileDiff) -> bool:
+    return len(diff.paths) == 2 and len({os.path.dirname(path) for path in diff.paths}) == 1
 
 
 def _parts(name: str) -> list[str]:

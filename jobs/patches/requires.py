@@ -67,7 +67,7 @@ def _in_source(files: SourceFiles, path: str) -> _Bringers:
     if files.find(path) is None:
         return {_State.ABSENT: _ANYONE}
     content = files.read(path)
-    if content is None:
+    if content is None or b"\0" in content:
         return dict.fromkeys(_State, _ANYONE)
     return dict.fromkeys([_State.PRESENT, *map(bytes.rstrip, content.split(b"\n"))], _ANYONE)
 

@@ -60,7 +60,7 @@ def _split(place: str, line: str) -> tuple[str, _Options]:
     """A line's name, which may hold spaces, and its options."""
     if " " not in line and "\t" not in line:
         return line, _Options()
-    name, *words = re.split(r"\s-(?=[pR-]|\w\b)", re.split(r"\s#", line)[0])
+    name, *words = re.split(r"\s-(?=\S)", re.split(r"\s#", line)[0])
     options = _Options()
     for word in map(str.strip, words):
         if word == "R":

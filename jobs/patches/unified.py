@@ -48,6 +48,7 @@ class FileDiff:
     old: str | None  # None: the file is created
     new: str | None  # None: the file is deleted
     is_git: bool = False
+    is_bare: bool = False  # by `git diff --no-prefix`
     move: str = ""  # "rename" or "copy"
     old_mode: str = ""
     new_mode: str = ""
@@ -166,8 +167,8 @@ class _Parser:
         # `diff -N` marks a file that is not there by the time 0.
         if _EPOCH.search(old) and file.new and file.hunks[0].old_start == 0:
             file.old = None
-        elif _EPOCH.search(new) and file.old and file.hunks[0].new_start == 0:
-            file.new = None
+        elif _EPOCH.search(new) and file.new and file.hunks[0].new_start == 0:
+            file.old, file.new = file.new, None
         return file
 
     def git_file(self) -> FileDiff:
@@ -177,8 +178,9 @@ class _Parser:
             header[found[1].decode()] = found[2]
             self.at += 1
         move = "rename" if "rename to" in header else "copy" if "copy to" in header else ""
-        old, new = _git_names(names, _name(header[f"{move} to"]) if move else None)
-        file = FileDiff(old, new, is_git=True, move=move)
+        moved_to = _name(header[f"{move} to"]) if move else None
+        old, new = _git_names(names, moved_to)
+        file = FileDiff(old, new, is_git=True, is_bare=new == (moved_to or old), move=move)
         if self.at_names():
             plain = self.plain_file()
             file.old, file.new, file.hunks = plain.old, plain.new, plain.hunks
