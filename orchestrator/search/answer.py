@@ -101,8 +101,8 @@ def _what_is_left(case: Case, inquiry: Inquiry, named: list[Removal]) -> Iterato
         yield Note(text) if named else _CUT_SHORT
     if inquiry.unrunnable is not None and (whole := case.evidence.of(case.whole)):
         yield Note(
-            f"The whole list {_does(whole)}, nor does any tried prefix from {{0}} on run, so only "
-            "the patches before that one were searched. Fix or drop it, and run again.",
+            f"The whole list {_does(whole)}. The trouble starts at {{0}}, so only the patches "
+            "before it were searched. Fix or drop that patch, and run again.",
             (1 << inquiry.unrunnable,),
         )
     if inquiry.hidden:

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from ksect.jobs.subsets import Subset, positions, subset_of
+from ksect.jobs.subsets import Subset, subset_of
+from ksect.orchestrator.search.line import listed
 
 
 class Dependencies:
@@ -36,7 +37,7 @@ class Dependencies:
 
 
 def _closure(patches: Subset, edges: Mapping[int, tuple[int, ...] | list[int]]) -> Subset:
-    pending = positions(patches)
+    pending = list(listed(patches))
     reached = set(pending)
     while pending:
         for other in edges.get(pending.pop(), ()):

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from enum import IntEnum
 
-from ksect.jobs.subsets import Subset, prefix
+from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure, Verdict
 from ksect.orchestrator.search.protocol import Outcome
 
@@ -41,7 +41,7 @@ class Seen:
     failure: Failure | None
     signature: str | None  # None once it has varied, as when ranks race to crash
     reach: Reach
-    is_prefix: bool  # of the whole list
+    first_hole: int
     times: int = 1
 
     @property
@@ -92,17 +92,21 @@ class Evidence:
                 seen.signature = None
 
     def _add(self, outcome: Outcome) -> None:
-        subset, length = outcome.subset, outcome.subset.bit_length()
-        is_prefix = subset == prefix(length)
+        subset, hole = outcome.subset, first_hole(outcome.subset)
         seen = Seen(
-            subset, outcome.verdict, outcome.failure, outcome.signature, _reach(outcome), is_prefix
+            subset, outcome.verdict, outcome.failure, outcome.signature, _reach(outcome), hole
         )
         self.seen.append(seen)
-        self._by_length.setdefault(length, []).append(seen)
+        self._by_length.setdefault(subset.bit_length(), []).append(seen)
         if seen.good:
             self.cleared |= subset
         elif seen.bad and not any(_implies(lead, seen) for lead in self.leads):
             self.leads = [lead for lead in self.leads if not _implies(seen, lead)] + [seen]
+
+
+def first_hole(subset: Subset) -> int:
+    """The first position that is not in `subset`."""
+    return (subset ^ (subset + 1)).bit_length() - 1
 
 
 def _reach(outcome: Outcome) -> Reach:

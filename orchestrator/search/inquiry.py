@@ -16,6 +16,8 @@ from ksect.orchestrator.search.locate import Hidden, Open, Turn, locate, locate_
 from ksect.orchestrator.search.lookahead import look_ahead, to_put_back
 from ksect.orchestrator.search.pools import read_pools
 
+_CONFIRMATIONS_IN_DOUBT = 3  # times the usual number
+
 
 @dataclass(eq=False)
 class Removal:
@@ -112,9 +114,21 @@ def _take_out_culprit(case: Case, inquiry: Inquiry, turn: Turn, minimal: bool) -
         explanation = explain(case, turn)
     else:
         explanation = Explanation(confirm_turn(case, turn))
+    if not _surely_good(case, turn):
+        explanation = Explanation(None)
     rest = case.without(1 << turn.patch, inquiry.rest)
     inquiry.removals.append(Removal(turn, explanation, inquiry.rest ^ rest))
     inquiry.rest = rest
+
+
+def _surely_good(case: Case, turn: Turn) -> bool:
+    """If a part of the good subset fails, that was repaired, or the subset passed by luck."""
+    doubted = any(
+        lead.fails_like(turn.bad) and lead.subset & turn.good == lead.subset
+        for lead in case.evidence.leads
+    )
+    times = _CONFIRMATIONS_IN_DOUBT * case.problem.confirmations if doubted else 1
+    return case.agenda.urgent.add(turn.good, "confirm", times)
 
 
 def _take_out_dependent(case: Case, inquiry: Inquiry, reach: Reach) -> bool:

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import compress, pairwise
 
 from ksect.jobs.subsets import Subset, prefix, span
-from ksect.orchestrator.search.evidence import Evidence, Seen
+from ksect.orchestrator.search.evidence import Evidence, Seen, first_hole
 
 # Between two prefixes that both say nothing, a few samples must do: trying every one could take
 # thousands of trials. A stretch of fewer than 32 patches is still tried in full.
@@ -25,8 +25,7 @@ class Line:
         self.base = base
         self.end = members.bit_length()
         self.marks: dict[int, Seen] = {}  # by cut, which always follows a member or is 0
-        full = members | base
-        self._first_hole = (~full & (full + 1)).bit_length() - 1
+        self._first_hole = first_hole(members | base)
         self._read = 0
 
     def at(self, cut: int) -> Subset:
@@ -37,13 +36,19 @@ class Line:
 
     def catch_up(self, evidence: Evidence) -> None:
         for seen in evidence.seen[self._read :]:
-            if seen.is_prefix:
-                fits = self.base.bit_length() <= seen.subset.bit_length() <= self._first_hole
-            else:
-                fits = seen.subset == self.at(self.cut_of(seen.subset))
-            if fits:
+            if self._holds(seen):
                 self.marks[self.cut_of(seen.subset)] = seen
         self._read = len(evidence.seen)
+
+    def _holds(self, seen: Seen) -> bool:
+        # The first hole settles most cases without a pass over a long bit set.
+        if seen.first_hole == seen.subset.bit_length():
+            return self.base.bit_length() <= seen.first_hole <= self._first_hole
+        if not self.base and seen.first_hole != self._first_hole:
+            return False
+        if seen.subset & self.base != self.base:
+            return False
+        return seen.subset == self.at(self.cut_of(seen.subset))
 
     def last_good(self) -> int:
         return max((cut for cut, seen in self.marks.items() if seen.good), default=0)
@@ -131,11 +136,7 @@ class Stretch:
 
     @cached_property
     def positions(self) -> Sequence[int]:
-        run = range(self.first, self.last + 1)
-        if len(run) == self.size:
-            return run
-        digits = bin(self.patches >> run.start)[:1:-1]
-        return list(compress(run, digits.encode().translate(_BINARY_DIGITS)))
+        return listed(self.patches)
 
     def _index(self, cut: int) -> int:
         return bisect_left(self.positions, cut)
@@ -147,3 +148,12 @@ class Stretch:
             for start, stop in self.gaps
             for part in pairwise([start, *(i for i in inner if start < i < stop), stop])
         ]
+
+
+def listed(patches: Subset) -> Sequence[int]:
+    """The positions in order, quickly whether they are one long run or scattered."""
+    run = range(max(0, (patches & -patches).bit_length() - 1), patches.bit_length())
+    if len(run) == patches.bit_count():
+        return run
+    digits = bin(patches >> run.start)[:1:-1]
+    return list(compress(run, digits.encode().translate(_BINARY_DIGITS)))

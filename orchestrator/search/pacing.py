@@ -7,7 +7,7 @@ them back for the outcomes that are moments away lets the search space them all 
 from collections.abc import Sequence
 
 _JITTER_SECONDS = 0.4  # how far apart equal trials end on a busy machine
-_PATIENCE = 0.25  # the share of a trial's length that a better spacing is worth
+_PATIENCE = 0.1  # the share of a trial's length that a better spacing is worth
 _RECENT = 32
 
 

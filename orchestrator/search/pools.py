@@ -4,11 +4,13 @@ With one culprit and independent patches, the verdicts spell its position.
 """
 
 from functools import lru_cache
+from itertools import pairwise
 from math import ceil
 
-from ksect.jobs.subsets import Subset, positions, prefix, span, subset_of
+from ksect.jobs.subsets import Subset, prefix, span
 from ksect.orchestrator.search.case import Case
 from ksect.orchestrator.search.evidence import Reach
+from ksect.orchestrator.search.line import listed
 from ksect.orchestrator.search.locate import Open, Turn
 
 _RUNS = 8
@@ -83,6 +85,6 @@ def _several_culprits(case: Case) -> Open | None:
 
 @lru_cache(maxsize=8)
 def _runs(patches: Subset) -> list[Subset]:
-    members = positions(patches)
-    length = ceil(len(members) / _RUNS) or 1
-    return [subset_of(members[start : start + length]) for start in range(0, len(members), length)]
+    members = listed(patches)
+    starts = members[:: ceil(len(members) / _RUNS) or 1]
+    return [patches & span(*ends) for ends in pairwise([*starts, patches.bit_length()])]

@@ -1,0 +1,72 @@
+"""How many trial times and trials an answer takes."""
+
+import random
+
+import pytest
+
+from ksect.orchestrator.search.pacing import linger
+from ksect.orchestrator.search.protocol import Problem
+from ksect.orchestrator.search.start import start_search
+from tests.benchmarks.search import ROWS, measure, with_uneven_trials
+from tests.orchestrator.search.world import World, fault, named
+from tests.simulation import TRIAL_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("size", "workers", "settings", "most"),
+    [
+        (196, 8, {}, 4),
+        (196, 8, {"find": "first"}, 4),
+        (196, 8, {"baseline_trials": 2}, 4),
+        (4096, 16, {"baseline_trials": 2}, 4),
+        (256, 8, {"strategy": "pooled", "baseline_trials": 2}, 2),
+        (256, 1, {}, 14),
+        (256, 1, {"find": "first"}, 13),
+    ],
+)
+def test_every_position_of_one_culprit(size, workers, settings, most):
+    for culprit in range(size):
+        run = World(size, fault(culprit)).search(workers, **settings)
+        assert named(run) == [(culprit,)] and run.answer.complete
+        assert run.elapsed <= most
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS if row[-1]], ids=lambda row: f"{row[0]} {row[2]}"
+)
+def test_the_benchmark_meets_its_goals(row):
+    _, make_world, strategy, size, workers, goal = row
+    elapsed, _, right, _ = measure(make_world, strategy, size, workers, cases=60)
+    assert elapsed <= goal and right == 60
+
+
+def test_uneven_trials_take_no_longer_than_with_barriers():
+    free, held = (with_uneven_trials(196, 8, 100, barrier=barrier) for barrier in (False, True))
+    assert free <= held
+
+
+@pytest.mark.parametrize("seconds", [0.5, 2, 10, 1800])
+def test_jitter_costs_no_round(seconds):
+    rng = random.Random(0)
+    for culprit in range(0, 4096, 200):
+        run = World(4096, fault(culprit)).search(
+            16, lambda outcome: (seconds + rng.uniform(0.01, 0.3)) / TRIAL_SECONDS
+        )
+        assert run.elapsed * TRIAL_SECONDS <= 4 * (seconds + 0.3)
+
+
+def test_workers_wait_only_for_outcomes_that_are_moments_away():
+    assert linger([10.1], [10], waited=0) > 0
+    assert linger([10.1], [10], waited=5) == 0
+    assert linger([2], [10], waited=0) == 0
+    assert linger([], [10], waited=0) == linger([10], [], waited=0) == 0
+    assert linger([0.01], [0.01], waited=0) <= 0.01
+    assert linger([120], [1800, 120], waited=0) <= 12  # bad trials stop early
+
+
+@pytest.mark.parametrize(
+    ("size", "workers", "strategy"), [(196, 8, "kary"), (256, 1, "kary"), (256, 8, "pooled")]
+)
+def test_the_estimate_at_the_start_is_what_one_culprit_takes(size, workers, strategy):
+    estimate = start_search(Problem(size, strategy)).rounds_left(workers)
+    assert estimate == World(size, fault(100)).search(workers, strategy=strategy).elapsed
