@@ -31,12 +31,12 @@ def answer_of(inquiry: Inquiry, finished: bool) -> Answer:
     else:
         status, confidence, note = _without_a_name(inquiry, finished, suspects)
         notes = [note]
-        complete = status == "no_failure"
+        complete = False
         suspects = suspects if status == "inconclusive" else 0
     false_failure, false_pass = _rates(inquiry)
     return Answer(
         status,
-        tuple(_finding(culprit) for culprit in named),
+        tuple(_finding(culprit) for culprit in sorted(named, key=lambda each: each.patch)),
         suspects,
         remove=inquiry.removed if complete else 0,
         complete=complete,

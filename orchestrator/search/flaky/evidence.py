@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
@@ -12,8 +13,10 @@ from ksect.orchestrator.search.protocol import Outcome
 Kind = tuple[Failure, str]  # a failure and its signature
 
 # A subset that has given nothing but these is taken never to give anything else.
-SKIPS_TO_BELIEVE = 2
-OTHER_FAILURES_TO_BELIEVE = 4
+_SKIPS_TO_BELIEVE = 2
+_OTHER_FAILURES_TO_BELIEVE = 4
+
+_CHAINS_KEPT = 64
 
 
 @dataclass
@@ -31,11 +34,17 @@ class Tally:
         return bool(self.good or kind in self.bad)
 
     def counts(self, kind: Kind) -> tuple[int, int]:
-        """The trials with and without `kind`. A mismatch ran to the end, so it hid no crash."""
-        if kind[0] == "mismatch" or not self.good:
-            return self.bad.get(kind, 0), self.good
-        ended = sum(count for (failure, _), count in self.bad.items() if failure == "mismatch")
-        return self.bad.get(kind, 0), self.good + ended
+        """The trials with and without `kind`."""
+        return self.bad.get(kind, 0), self._without(kind) if self.good else 0
+
+    def gets_past(self, kind: Kind) -> bool:
+        return kind not in self.bad and self._without(kind) > 0
+
+    def _without(self, kind: Kind) -> int:
+        """A mismatch ran to the end, so it hid no crash."""
+        if kind[0] == "mismatch":
+            return self.good
+        return self.good + sum(n for (failure, _), n in self.bad.items() if failure == "mismatch")
 
     def is_blocked(self, kind: Kind) -> bool:
         return bool(self.skipped or self.bad) and not self.tells_of(kind)
@@ -43,8 +52,8 @@ class Tally:
     def retries(self) -> int:
         """How often to try a blocked subset again before believing that it stays blocked."""
         if self.bad:
-            return max(0, OTHER_FAILURES_TO_BELIEVE - self.bad.total() - self.skipped)
-        return max(0, SKIPS_TO_BELIEVE - self.skipped)
+            return max(0, _OTHER_FAILURES_TO_BELIEVE - self.bad.total() - self.skipped)
+        return max(0, _SKIPS_TO_BELIEVE - self.skipped)
 
 
 class Chain:
@@ -103,7 +112,7 @@ class Evidence:
     def __init__(self) -> None:
         self._tallies: defaultdict[Subset, Tally] = defaultdict(Tally)
         self._subsets: list[Subset] = []
-        self._chains: dict[tuple[Subset, Subset, bool], Chain] = {}
+        self._chain = lru_cache(_CHAINS_KEPT)(Chain)
         self.outcomes = 0
 
     def add(self, outcome: Outcome) -> None:
@@ -123,10 +132,7 @@ class Evidence:
 
     def chain(self, base: Subset, pool: Subset, *, at_once: bool = False) -> Chain:
         """The chain with every outcome that lies on it, whichever chain it was asked for."""
-        key = base, pool, at_once
-        if key not in self._chains:
-            self._chains[key] = Chain(*key)
-        chain = self._chains[key]
+        chain = self._chain(base, pool, at_once)
         for subset in self._subsets[chain.subsets_read :]:
             chain.read(subset, self._tallies[subset])
         return chain

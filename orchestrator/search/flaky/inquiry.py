@@ -13,7 +13,7 @@ from ksect.jobs.subsets import Subset, prefix
 from ksect.orchestrator.search.dependencies import Dependencies
 from ksect.orchestrator.search.flaky.blocked import first_skipped, hidden_stretch, last_blocked
 from ksect.orchestrator.search.flaky.evidence import Chain, Evidence, Kind
-from ksect.orchestrator.search.flaky.posterior import LIKELY, Posterior
+from ksect.orchestrator.search.flaky.posterior import LIKELY, MOST_OF_A_HOLE, Posterior
 from ksect.orchestrator.search.flaky.priors import (
     FIRST_CULPRIT,
     Floats,
@@ -24,7 +24,7 @@ from ksect.orchestrator.search.flaky.priors import (
 from ksect.orchestrator.search.flaky.questions import Question
 from ksect.orchestrator.search.protocol import Problem, Purpose
 
-_TRIALS_TO_RULE_OUT = 4  # of the whole list, before saying that it lacks some failure
+_TRIALS_TO_RULE_OUT = 4  # of a list, before saying that it lacks some failure
 
 
 @dataclass
@@ -177,10 +177,11 @@ class Inquiry:
             claim.musts = [*claim.musts, chain.length]  # the failure must be the whole list's
         self.questions.append(claim)
         patch = chain.patch_after(low)
-        if self._fails_for_want_of_patches(posterior, high):
-            whole = self._without(0)
-            lacking = _TRIALS_TO_RULE_OUT - whole.at(whole.length).verdicts
-            self.questions.append(Question(whole, "whole", 0, musts=[whole.length] * lacking))
+        if self.problem.find == "all" and not claim.musts and _hole_passes(posterior, low):
+            claim.stand_ins[low] = chain.top ^ 1 << patch
+        if fuller := self._fuller_list_without_failure(posterior, patch, high):
+            lacking = _TRIALS_TO_RULE_OUT - fuller.at(fuller.length).verdicts
+            self.questions.append(Question(fuller, "confirm", 0, musts=[fuller.length] * lacking))
         else:
             good, bad, rates = (
                 chain.subset(low),
@@ -190,15 +191,24 @@ class Inquiry:
             self.culprits.append(Culprit(patch, posterior.kind, good, bad, rates, [claim]))
         self.removed |= self.dependencies.with_dependents(1 << patch)
 
-    def _fails_for_want_of_patches(self, posterior: Posterior, cut: int) -> bool:
-        """It always fails without the culprits, at a point that the whole list gets past."""
-        whole = self.evidence.of(prefix(self.problem.size))
-        if not self.removed or posterior.kind in whole.bad or posterior.chain.at(cut).good:
-            return False
-        if any(culprit.kind == posterior.kind for culprit in self.culprits):
-            return False
-        ran_to_the_end = any(failure == "mismatch" for failure, _ in whole.bad)
-        return bool(whole.good or (ran_to_the_end and posterior.kind[0] != "mismatch"))
+    def _fuller_list_without_failure(
+        self, posterior: Posterior, patch: int, cut: int
+    ) -> Chain | None:
+        """A list searched earlier that got past the point where the patch now always fails.
+
+        If there is one, the patch only misses a culprit that was taken out.
+        """
+        if posterior.chain.at(cut).good:
+            return None
+        for chain in (earlier.chain for earlier in self.posteriors[:-1]):
+            top = chain.at(chain.length)
+            if (
+                chain.top >> patch & 1
+                and chain.top & self.removed
+                and top.gets_past(posterior.kind)
+            ):
+                return chain
+        return None
 
     def _find_partners(self, culprit: Culprit) -> None:
         """Try the culprit alone. While that passes or cannot run, find the patch it lacks."""
@@ -216,13 +226,13 @@ class Inquiry:
                 if not isinstance(edge, int):
                     self.questions += [edge] if edge else []
                     return
-                below = edge
+                lacking = edge
             else:
                 partner = self._find_partner(culprit, chain, prior)
                 if partner is None:
                     return
-                below = partner
-            base |= self.dependencies.with_needs(1 << below)
+                lacking = below = partner
+            base |= self.dependencies.with_needs(1 << lacking)
 
     def _find_partner(self, culprit: Culprit, chain: Chain, prior: Prior) -> int | None:
         posterior = Posterior(chain, culprit.kind, prior)
@@ -270,3 +280,9 @@ class Inquiry:
         self.rest_passes = self._no_step(
             Posterior(chain, chain.main_kind(), self._prior()), "remove"
         )
+
+
+def _hole_passes(posterior: Posterior, cut: int) -> bool:
+    """If so, the top without the patch clears the patches on both sides of it at once."""
+    hole = posterior.chain.holes.get(cut)
+    return bool(hole and 2 * hole.bad.total() < hole.good and hole.verdicts < MOST_OF_A_HOLE)

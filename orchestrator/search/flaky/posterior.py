@@ -36,7 +36,7 @@ _BEFORE, _AFTER = slice(0, _LEVELS), slice(_LEVELS, 2 * _LEVELS)
 _REPAIRED = slice(2 * _LEVELS, _STATES)
 _LEVEL_OF_STATE = np.r_[:_LEVELS, :_LEVELS, np.repeat(_REPAIRED_LEVELS, _LEVELS)]
 _LOG_CHANCES = np.log([RATES, 1 - RATES])
-_MOST_OF_A_HOLE = 30  # trials that count in full: what they say is only nearly in the model
+MOST_OF_A_HOLE = 30  # trials that count in full: what they say is only nearly in the model
 _TINY = 1e-90  # keeps products above zero when hundreds of outcomes contradict the model
 
 
@@ -104,11 +104,14 @@ class Posterior:
             if self.cuts[stretch] != cut or self.widths[stretch] != 1:
                 continue
             hole = _likelihoods([tally], self.kind)[0]
-            hole **= min(1, _MOST_OF_A_HOLE / max(1, tally.verdicts))
+            hole **= min(1, MOST_OF_A_HOLE / max(1, tally.verdicts))
             without = hole + FURTHER_CULPRIT_ODDS * prior.first_jump @ hole
+            without /= 1 + FURTHER_CULPRIT_ODDS
             of_top *= hole
-            moves[stretch, :, _AFTER] *= np.tile(without, _STATES // _LEVELS)[:, None] / hole
-            moves[stretch, :, _AFTER] /= 1 + FURTHER_CULPRIT_ODDS
+            # A step here takes that factor back, for the top's rate. Later steps may raise that
+            # rate, so it takes back the most it could be, and never gains by them.
+            as_top = np.maximum.accumulate(hole[::-1])[::-1]
+            moves[stretch, :, _AFTER] *= np.tile(without, _STATES // _LEVELS)[:, None] / as_top
 
     def bounds(self, stretch: int) -> tuple[int, int]:
         return int(self.cuts[stretch]), int(self.cuts[stretch + 1])

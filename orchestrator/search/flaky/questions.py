@@ -1,11 +1,13 @@
 """What is still to be learnt about a chain, and the trials that would teach the most."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from ksect.jobs.subsets import Subset
 from ksect.orchestrator.search.flaky.evidence import Chain
 from ksect.orchestrator.search.flaky.posterior import LIKELY, Posterior
 from ksect.orchestrator.search.flaky.priors import Floats
@@ -23,9 +25,13 @@ class Question:
     doubt: float = 1.0  # the chance that the present answer is wrong
     posterior: Posterior | None = None  # chooses the trials, unless there are `untried` cuts
     musts: Sequence[int] = ()  # cuts to try whatever the odds, each as often as it is listed
-    untried: Sequence[int] = ()  # cuts to bisect for the edge of a blocked stretch
+    untried: Sequence[int] = ()  # sorted cuts to bisect for the edge of a blocked stretch
     deciding: Sequence[int] = ()  # the cuts on which the answer rests
     avoid: range = range(0)  # cuts that are all but sure to be blocked
+    stand_ins: dict[int, Subset] = field(default_factory=dict)  # better trials than these cuts
+
+    def subset(self, cut: int) -> Subset:
+        return self.stand_ins.get(cut) or self.chain.subset(cut)
 
     def trials_needed(self, goal: float) -> int:
         """About how many trials bring the doubt down to `goal`."""
@@ -45,7 +51,7 @@ class Question:
 
     def useful(self, running: Sequence[int]) -> set[int]:
         """Those of the running cuts that can still change the answer."""
-        useful = {cut for cut in running if cut in self.musts or cut in self.untried}
+        useful = {cut for cut in running if cut in self.musts or _among(self.untried, cut)}
         if self.posterior is None or not running:
             return useful
         ends = {0, self.chain.length}  # they tell the rates
@@ -79,9 +85,13 @@ class Question:
         return posterior.flat
 
 
+def _among(cuts: Sequence[int], cut: int) -> bool:
+    return bisect_left(cuts, cut) < bisect_right(cuts, cut)
+
+
 def _spread(cuts: Sequence[int], running: Sequence[int], count: int) -> list[int]:
     """Even spacing, in which each running trial stands in for the place nearest to it."""
-    busy = {cut for cut in running if cut in cuts}
+    busy = {cut for cut in running if _among(cuts, cut)}
     count = min(len(cuts), count + len(busy))
     places = [cuts[len(cuts) * (i + 1) // (count + 1)] for i in range(count)]
     for cut in sorted(busy, key=lambda cut: cut not in places):

@@ -99,7 +99,7 @@ class FlakySearch:
         return Plan(cancel=[i for i, subset in enumerate(running) if subset not in deciding])
 
     def _probe(self, question: Question, cut: int) -> Probe:
-        subset = question.chain.subset(cut)
+        subset = question.subset(cut)
         purpose: Purpose = "probe"
         if not subset:
             purpose = "baseline"
