@@ -11,7 +11,18 @@ from ksect.orchestrator.report.printable import printable, printable_command, sh
 from ksect.orchestrator.report.secrets import redact
 
 # Each has a module of that name in `kinds`, which is imported only when it is needed.
-_KINDS = {"bisect", "test", "sweep", "inspect", "checkpoints", "drafts", "tokenizers", "metrics"}
+_KINDS = {
+    "bisect",
+    "test",
+    "sweep",
+    "inspect",
+    "checkpoints",
+    "drafts",
+    "tokenizers",
+    "metrics",
+    "plan",
+    "doctor",
+}
 _LINE_CHARACTERS = 2000
 
 
@@ -29,7 +40,9 @@ def describe(
         kind=printable(result.kind),
         status=printable(result.status),
         answer=printable(redact(answer, hidden), keep="\n"),
-        notes=[printable(redact(note, hidden), keep="\n") for note in result.notes],
+        notes=[
+            printable(redact(note, hidden), keep="\n") for note in result.notes if note != answer
+        ],
         blocks=[_harmless(block, hidden) for block in blocks],
     )
 

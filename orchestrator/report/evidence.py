@@ -42,6 +42,7 @@ from ksect.orchestrator.report.wording import duration
 from ksect.orchestrator.results import Culprit
 
 _CHECKS = (MetricsResult, CheckpointsResult, DraftsResult, TokenizersResult)
+_COLUMNS = ["Trial", "Verdict", "Positions", "Purpose", "Node", "Time"]
 _LOG_END_LINES = 15
 _CURVES_LOG_BYTES = 8 * MIB
 _MOST_TRIALS = 2000
@@ -100,7 +101,8 @@ class Trials:
 
     def against(self, culprit: Culprit) -> Iterator[Block]:
         if proof := [t for t in culprit.good_trials + culprit.bad_trials if t in self._trials]:
-            yield self._table("The trials that prove it", proof)
+            rows = [self._row(trial) for trial in proof]
+            yield Table("The trials that prove it", _COLUMNS, rows)
         checks = [b for t in culprit.bad_trials[:1] for b in check_results(self._folder, t)]
         if culprit.good_log and culprit.bad_log:
             logs = culprit.good_log, culprit.bad_log
@@ -138,15 +140,13 @@ class Trials:
                 title = f"Close to patch {position + 1:,}: the last trials that divide it"
                 yield TrialMap(title, range(start, start + _CLOSE_UP), near[-30:], marked)
         title = "All" if len(shown) == len(self._trials) else "The last"
-        yield self._table(f"{title} {len(shown):,} trials", shown)._replace(folded=True)
+        details = [[*self._row(trial), _detail(self._trials[trial][0])] for trial in shown]
+        yield Table(f"{title} {len(shown):,} trials", [*_COLUMNS, "Detail"], details, folded=True)
 
-    def _table(self, title: str, trials: Sequence[int]) -> Table:
-        columns = ["Trial", "Verdict", "Patches", "Purpose", "Node", "Time", "Detail"]
-        return Table(title, columns, [self._row(*self._trials[trial]) for trial in trials])
-
-    def _row(self, record: TrialRecord, subset: subsets.Subset) -> list[Cell]:
+    def _row(self, trial: int) -> list[Cell]:
+        record, subset = self._trials[trial]
         number, log = Verbatim(str(record.trial)), self._log(record)
-        scattered = len(record.subset) > 40 or record.subset.startswith("z")
+        scattered = len(record.subset) > 60 or record.subset.startswith("z")
         return [
             Link(number, log) if log else number,
             Status(_outcome(record)),
@@ -154,12 +154,17 @@ class Trials:
             record.purpose,
             Verbatim(record.node),
             Verbatim(duration(record.seconds)),
-            record.report.detail if record.report else record.fault or "",
         ]
 
     def _log(self, record: TrialRecord) -> str | None:
         logs = (trial_folder(Path(), record.trial) / name for name in (TEST_LOG, BUILD_LOG))
         return next((str(log) for log in logs if (self._folder / log).is_file()), None)
+
+
+def _detail(record: TrialRecord) -> str:
+    if record.report and record.report.verdict != "good":
+        return record.report.detail
+    return record.fault or ""
 
 
 def _outcome(record: TrialRecord) -> str:

@@ -7,7 +7,7 @@ from typing import TextIO
 from ksect.orchestrator.progress import Progress, Watcher
 from ksect.orchestrator.report.printable import printable
 from ksect.orchestrator.report.secrets import redact
-from ksect.orchestrator.report.standing import standing, timing
+from ksect.orchestrator.report.standing import UNFINISHED, standing, timing
 from ksect.orchestrator.report.terminal import is_terminal, write_text
 
 _LEAST_SECONDS_APART = 5
@@ -39,7 +39,8 @@ class _PlainLines:
 
     def show(self, progress: Progress) -> None:
         silence = progress.seconds - self._said_at
-        if silence < _LEAST_SECONDS_APART:
+        over = not any(job.status in UNFINISHED for job in progress.jobs)
+        if over or silence < _LEAST_SECONDS_APART:
             return
         state = standing(progress)
         if state != self._said or silence >= _MOST_SECONDS_APART:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ksect.jobs.limits import MIB
 from ksect.orchestrator.report import logs
 from ksect.orchestrator.report.document import File, Line, LogPair, SideBySide
-from ksect.orchestrator.report.noise import without_figures, without_noise
+from ksect.orchestrator.report.noise import without_fractions, without_noise
 
 _SCANNED_BYTES = 4 * MIB
 _SCANNED_LINES = 50_000
@@ -36,14 +36,14 @@ def side_by_side(
     if first and actual and (already_shown or not decided):
         return
     good_place, _ = _place_of(expected if decided else None, good)
-    before, after = (_BEFORE, 1 + _BEFORE) if decided else (_END, 0)
-    good_lines, bad_lines = (
-        logs.lines_before(path, place, before) + _take(logs.lines_from(path, place, MIB), after)
-        for path, place in ((good, good_place), (bad, bad_place))
-    )
-    if not set(good_lines + bad_lines) <= {line for pair in first for line in pair[:2]}:
-        title = "The line that decided" if decided else "The ends of the logs"
-        yield SideBySide(title, *files, _aligned(good_lines, bad_lines))
+    sides = (good, good_place), (bad, bad_place)
+    before = _BEFORE if decided else _END
+    rows = _aligned(*(logs.lines_before(path, place, before) for path, place in sides))
+    rows += _aligned(*(_take(logs.lines_from(path, place, MIB), _AFTER) for path, place in sides))
+    if not set(rows) <= set(first):
+        yield SideBySide(
+            "The line that decided" if decided else "The ends of the logs", *files, rows
+        )
 
 
 def _place_of(text: str | None, log: Path) -> tuple[logs.Place, bool]:
@@ -88,9 +88,9 @@ def _same(a: Line, b: Line) -> bool:
 
 
 def _aligned(good: Sequence[Line], bad: Sequence[Line]) -> list[LogPair]:
-    """Face each line with one that has the same words, whatever their figures."""
+    """Face each line with one that has the same words, whatever their fractions."""
     good_shapes, bad_shapes = (
-        [without_figures(line.text) for line in side] for side in (good, bad)
+        [without_fractions(line.text) for line in side] for side in (good, bad)
     )
     matcher = SequenceMatcher(None, good_shapes, bad_shapes, autojunk=False)
     return [

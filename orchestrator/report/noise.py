@@ -25,6 +25,7 @@ _WORDS = (
     rf"[^\d|,;]{{0,40}}{_NUMBER}",
     r"(?:pid|port|process|trial|localhost)\W{1,4}\d[\w-]*",
     r"[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}",
+    r"[\da-f]{6}-\d+\b",  # KSECT_TRIAL
     r"ksect-(?:tmp-)?[\da-f]{8}(?:/[\w-]*\d[\w-]*(?=/))*",  # a workspace, or a trial's TMPDIR
     r"tmp\.?\w{6,10}\b|pytest-\d+",
 )
@@ -40,8 +41,9 @@ def without_noise(line: str) -> str:
     return " ".join(_NOISE.sub("~", line[:_COMPARED_CHARACTERS]).split())
 
 
-def without_figures(line: str) -> str:
-    return re.sub(rf"(?i)\s*-?{_NUMBER}", "#", without_noise(line))
+def without_fractions(line: str) -> str:
+    """Whole numbers stay, since they tend to say which step or rank the line is about."""
+    return re.sub(r"(?i)\s*-?\d+\.\d+(?:e[-+]?\d+)?", "#", without_noise(line))
 
 
 def differing_words(line: str, other: str) -> list[tuple[str, bool]]:

@@ -30,9 +30,8 @@ def job_standing(job: JobProgress) -> str:
 
 
 def timing(progress: Progress) -> str:
-    """No estimate is made while jobs wait their turn."""
+    """No estimate is made while jobs wait their turn, or once it is overdue."""
     spent = f"{duration(progress.seconds)} so far"
     left = [job.seconds_left for job in progress.jobs if job.status in UNFINISHED]
-    if not left or None in left:
-        return spent
-    return f"{spent}, about {duration(max(seconds or 0 for seconds in left))} left"
+    longest = 0 if None in left else max(filter(None, left), default=0)
+    return f"{spent}, about {duration(longest)} left" if longest >= 1 else spent

@@ -23,6 +23,7 @@ from ksect.orchestrator.report.wording import counted, duration, percent
 from ksect.orchestrator.results import BisectResult, Culprit
 
 _PATCH_LINES = 600
+_NAMED_NEEDS = 5
 
 
 def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
@@ -57,13 +58,11 @@ def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
 
 
 def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[tuple[str, Cell]]:
+    yield "Failure", f"{culprit.failure}: {culprit.detail}" if culprit.detail else culprit.failure
     if culprit.positions:
         places = " and ".join(f"{position:,}" for position in culprit.positions)
         together = "; they fail only together" if len(culprit.positions) > 1 else ""
         yield "Position", f"{places} of {patch_count:,}{together}"
-    yield "Failure", f"{culprit.failure}: {culprit.detail}" if culprit.detail else culprit.failure
-    if culprit.needs:
-        yield "Needs", Verbatim(", ".join(culprit.needs))
     if culprit.good_trials and culprit.bad_trials:
         good, bad = counted(len(culprit.good_trials), "good trial"), len(culprit.bad_trials)
         yield "Proof", f"{good} without it, {bad:,} bad with it"
@@ -71,6 +70,10 @@ def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[tuple[str, Ce
         yield "Good log", File(culprit.good_log)
     if culprit.bad_log:
         yield "Bad log", File(culprit.bad_log)
+    if len(culprit.needs) > _NAMED_NEEDS:
+        yield "Needs", f"{len(culprit.needs):,} other patches to build or run; see result.json"
+    elif culprit.needs:
+        yield "Needs", Verbatim(", ".join(culprit.needs))
 
 
 def _patch(title: str, text: str) -> Code:

@@ -1,7 +1,7 @@
 """A sweep: one row for each job, and a grid for each matrix."""
 
 import json
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,11 +24,10 @@ _GRID_COLUMNS = 12
 
 
 def blocks(result: SweepResult, folder: Path | None) -> Iterator[Block]:
-    statuses = Counter(row.status for row in result.jobs)
     yield Facts(
         [
             ("Sweep", Verbatim(result.name)),
-            ("Jobs", ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())),
+            ("Jobs", len(result.jobs)),
             ("Time", duration(result.seconds)),
         ]
     )

@@ -87,6 +87,14 @@ def test_the_deciding_line_is_found_by_a_checks_figure(tmp_path):
     assert found["The line that decided"] == [deciding]
 
 
+def test_equal_steps_face_each_other_between_extra_lines(tmp_path):
+    good = "".join(f"step {step} loss 1.0\n" for step in range(1, 10))
+    bad = "".join(f"patch called\nstep {step} loss 1.5\n" for step in range(1, 10))
+    found = compare(tmp_path, good.encode(), bad.encode(), "step 9 loss 1.0", "step 9 loss 1.5")
+    faced = [(a.text, b.text) for a, b in found["The line that decided"] if a and b]
+    assert faced == [(f"step {step} loss 1.0", f"step {step} loss 1.5") for step in (8, 9)]
+
+
 def test_a_log_that_stops_early_or_is_empty(tmp_path):
     assert compare(tmp_path, b"a\nb\n", b"a\n") == {FIRST: [((2, "b"), None)]}
     assert compare(tmp_path, b"a\n", b"a\n") == {"The ends of the logs": []}
