@@ -70,9 +70,11 @@ def _matches(
     if len(a) == len(b):
         yield from zip(a, b, strict=True)
     for y in b:
-        yield min(((x, y) for x in nearest(a, y)), key=lambda match: not agree(*match, options))
+        near = nearest(a, y)
+        yield next((x for x in near if agree(x, y, options)), near[0]), y
     for x in a:
-        yield min(((x, y) for y in nearest(b, x)), key=lambda match: not agree(*match, options))
+        near = nearest(b, x)
+        yield x, next((y for y in near if agree(x, y, options)), near[0])
 
 
 def _on_steps_of(stepped: Series, counted: Series) -> Series:
@@ -98,8 +100,8 @@ class _Schedule:
     def __init__(self, series: Series, run: Curves) -> None:
         self.steps = sorted(series.first)
         self.interval = _interval(self.steps)
-        # The steps of fields that come on every line that this one comes on.
-        self._lines: set[int] = set()
+        # Where the metric's line came: it was blank, or has a field that always comes with it.
+        self._lines = set() if series.counted else set(run.blank_steps)
         for other in chain.from_iterable(run.metrics.values()):
             if other.counted == series.counted and other.first.keys() > series.first.keys():
                 self._lines.update(other.first)

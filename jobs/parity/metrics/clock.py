@@ -18,19 +18,21 @@ class Clock:
         self._highest = 0
 
     def place(self, style: Style, values: Values, rank: str = "") -> Reading | None:
-        """None for a record that has no metric, or whose step is not a whole number."""
+        """None for a record with neither step nor metric, or whose step is not a whole number."""
         names = {key_of(name): name for name in values}
         counters = [names[key] for key in STEPS if key in names]
         epoch = to_step(values[names["epoch"]]) if "epoch" in names else None
         metrics = {name: value for name, value in values.items() if name not in counters}
         proper = metrics.keys() - {names.get("epoch")}
-        if not proper:
-            return None
         if counters:
             step = to_step(values[counters[0]])
             if step is None:
                 return None
-            return Reading(style, self._across_epochs(step, epoch), False, metrics)
+            return Reading(
+                style, self._across_epochs(step, epoch), False, metrics if proper else {}
+            )
+        if not proper:
+            return None
         # Trainer's epochs are fractions, some of which are whole.
         if epoch is not None and style in ("pairs", "table"):
             return Reading(style, epoch, False, metrics)

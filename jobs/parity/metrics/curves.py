@@ -53,9 +53,13 @@ class Curves:
     styles: set[Style] = field(default_factory=set)
     # By key. A metric has two series if it is logged both with steps and without.
     metrics: dict[str, list[Series]] = field(default_factory=dict)
+    blank_steps: set[int] = field(default_factory=set)  # of records without any value
     size: int = 0
 
     def add(self, reading: Reading) -> None:
+        if not reading.values:
+            self.blank_steps.add(reading.step)
+            return
         self.styles.add(reading.style)
         self.size += len(reading.values)
         if self.size > limits.METRIC_VALUES:
@@ -101,13 +105,18 @@ def save_curves(curves: Curves, path: Path) -> None:
         ]
         for key, series in curves.metrics.items()
     }
-    document = {"source": curves.source, "styles": sorted(curves.styles), "metrics": metrics}
+    document = {
+        "source": curves.source,
+        "styles": sorted(curves.styles),
+        "blank_steps": sorted(curves.blank_steps),
+        "metrics": metrics,
+    }
     path.write_text(json.dumps(document))
 
 
 def load_curves(path: Path) -> Curves:
     document = json.loads(path.read_text())
-    curves = Curves(document["source"], set(document["styles"]))
+    curves = Curves(document["source"], set(document["styles"]), {}, set(document["blank_steps"]))
     for key, saved in document["metrics"].items():
         for name, counted, points in saved:
             series = Series(name, counted)

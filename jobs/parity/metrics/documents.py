@@ -1,5 +1,6 @@
 """Metrics in one JSON document: golden values, `trainer_state.json` or a list of records."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -58,10 +59,10 @@ def _golden(document: dict[str, Any], place: str) -> Iterator[Reading]:
             raise KsectError(f"{where} has {len(values)} values for {len(steps)} steps")
         for position, value in enumerate(values):
             step = position + 1 if steps is None else _step(steps[position], where)
-            if (number := json_number(value)) is not None:
-                yield Reading("golden", step, steps is None, {name: number})
-            elif value is not None:
+            number = math.nan if value is None else json_number(value)  # as JavaScript writes NaN
+            if number is None:
                 raise KsectError(f"{where} at step {step} is {value!r:.40}, not a number")
+            yield Reading("golden", step, steps is None, {name: number})
 
 
 def _is_curve(values: Any) -> bool:

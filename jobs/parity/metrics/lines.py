@@ -20,7 +20,7 @@ _PAIR = re.compile(
 )
 _COUNTER = re.compile(
     r"(?<![a-z_./-])(?<!per )(?P<name>(?:global[ _]?|train[_/])?step|iteration|iter|update|batch"
-    r"|epoch)\s*(?:[:=#]\s*)?[\[(]?\s*(?P<number>\d{1,3}(?:,\d{3})+|\d{1,18})(?!\.?\d)"
+    r"|epoch)\s*(?:[:=#]\s*)?(?:[\[(]\s*)?(?P<number>\d{1,3}(?:,\d{3})+|\d{1,18})(?!\.?\d)"
     r"(?:\s*(?:/|of)\s*\d[\d,]*)?",
     re.IGNORECASE,
 )
@@ -37,6 +37,8 @@ _CONTAINERS = {"metrics", "data", "logs", "values"}
 
 def from_pairs(line: str, asked: Collection[str]) -> Iterator[Values]:
     """Lines like `step 3 loss 2.5`, `step=3 loss=2.5` and `iteration 3/10 | lm loss: 2.5 |`."""
+    if not speaks_of_learning(line) and not _may_mention(line.lower(), asked):
+        return
     if "%|" in line:
         line = _PROGRESS_BAR.split(line)[-1]
     # Ranks that write at the same moment may share a line: a repeated counter starts the next.
@@ -49,6 +51,10 @@ def from_pairs(line: str, asked: Collection[str]) -> Iterator[Values]:
         counters[name] = counter
     if counters:
         yield from _entry(line, start, len(line), counters, asked)
+
+
+def _may_mention(line: str, asked: Collection[str]) -> bool:
+    return any(key.partition(" ")[0] in line for key in asked)
 
 
 def _entry(
@@ -107,7 +113,7 @@ def from_dictionary(line: str, asked: Collection[str]) -> Values:
 
 
 def from_object(record: dict[str, Any], prefix: str = "") -> Values:
-    values = {}
+    values: Values = {}
     for name, value in record.items():
         if isinstance(value, dict):
             values |= from_object(value, prefix if name in _CONTAINERS else f"{prefix}{name}/")

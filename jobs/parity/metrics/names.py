@@ -28,7 +28,7 @@ _SYNONYMS = {
     "gradient norm": "grad norm",
 }
 _LEARNING = re.compile(
-    r"loss|(?<![a-z])(?:g?norm|gradnorm|lr|learning|acc|accuracy|ppl|perplexity|nll|rewards?|bpb)"
+    r"(?<![a-z])(?:g?norm|gradnorm|lr|learning|acc|accuracy|ppl|perplexity|nll|rewards?|bpb)"
     r"(?![a-z])"
 )
 _MEASUREMENT = re.compile(
@@ -53,7 +53,8 @@ def key_of(name: str) -> str:
 
 def speaks_of_learning(text: str) -> bool:
     """Whether a name, or a whole line, mentions a loss, a gradient norm or the like."""
-    return _LEARNING.search(text.lower()) is not None
+    text = text.lower()
+    return "loss" in text or _LEARNING.search(text) is not None
 
 
 def is_compared_unasked(name: str) -> bool:

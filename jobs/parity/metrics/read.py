@@ -1,5 +1,6 @@
 """Read the files of one run into curves."""
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,7 @@ from ksect.jobs.text import parse_json, read_json, read_log_lines
 
 _JSON_LINES = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")
+_BLANK_OR_COMMENT = re.compile(r'[\s,;"]*(?:$|#|//)')
 
 
 def read_curves(paths: Sequence[Path], options: MetricOptions) -> Curves:
@@ -72,7 +74,7 @@ def _line_readings(path: Path, options: MetricOptions) -> Iterator[Reading]:
     is_json_lines, is_table = (path.suffix.lower() in kind for kind in (_JSON_LINES, _TABLES))
     for number, line in enumerate(read_log_lines(path), 1):
         readings = stream.read(line)
-        if (is_json_lines or is_table) and line.strip(' \t,;"')[:1] not in ("", "#"):
+        if (is_json_lines or is_table) and not _BLANK_OR_COMMENT.match(line):
             if is_json_lines:
                 check_record(parse_json(line, f"{path}:{number}"), f"{path}:{number}")
             if is_table and stream.misfit and any(map(str.isdigit, line)):

@@ -16,6 +16,8 @@ _RANK = re.compile(
     r"|\(\w+ pid=\d+[^()]{0,40}\))\s*",
     re.IGNORECASE,
 )
+# Many a sentence looks like a header. Trying it on every later line would slow a big log down.
+_MOST_LINES_BEFORE_A_ROW = 1000
 
 
 class Stream:
@@ -27,12 +29,20 @@ class Stream:
         self._clock = Clock()
         self._header: Header | None = None  # one that a row has fitted
         self._next_header: Header | None = None
+        self._misfits = 0  # lines since then that were no row
         self._has_bare_rows = False
         self._has_text = False
         self.misfit: str | None = None  # why the last line is no row of the table that it is in
 
     def read(self, line: str) -> Sequence[Reading]:
         """`line` has no line end and no colours."""
+        is_named = _may_name_metrics(line)
+        if (
+            not (is_named or self._pattern or self._header or self._next_header)
+            and line[:1].isalpha()
+        ):
+            self._has_text = True
+            return ()
         rank = ""
         if prefix := _RANK.match(line):
             rank, line = prefix[0], (line if self._pattern else line[prefix.end() :])
@@ -42,9 +52,9 @@ class Stream:
             records = self._matches(line, self._pattern)
         elif (self._header or self._next_header) and (row := self._row(line)):
             records = iter([("table", row)])
-        elif _may_name_metrics(line):
+        elif is_named:
             self._has_text = self._has_text or not line.startswith("#")
-            records = self._named(line)
+            records = self._named(line.replace("\N{NO-BREAK SPACE}", " "))
         else:
             return self._bare(line)
         placed = (self._clock.place(style, values, rank.strip()) for style, values in records)
@@ -66,6 +76,9 @@ class Stream:
             if row:
                 self._header, self._next_header, self.misfit = header, None, None
                 return row
+        self._misfits += 1
+        if self._misfits > _MOST_LINES_BEFORE_A_ROW:
+            self._next_header = None
         return None
 
     def _named(self, line: str) -> Iterator[tuple[Style, Values]]:
@@ -75,7 +88,7 @@ class Stream:
             style: Style = "megatron" if "| consumed samples" in line else "pairs"
             yield from ((style, values) for values in records)
         elif header := header_in(line):
-            self._next_header, self.misfit = header, None
+            self._next_header, self._misfits, self.misfit = header, 0, None
 
     def _bare(self, line: str) -> Sequence[Reading]:
         row = bare_row(line)

@@ -10,6 +10,8 @@ from ksect.jobs.parity.metrics.numbers import NUMBER, to_number, to_step
 
 _SPACES = " "
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "none", "null"}
+_COUNTER_CELL = re.compile(r'(?:steps?|iter|iteration|epoch|batch|update)[" ]{0,40}(?:[\t;,|]|$)')
+_THOUSANDS_BY_POINTS = re.compile(r"[1-9]\d{0,2}(?:\.\d{3})+")
 _BARE_ROW = re.compile(
     rf'\s*"?(\d+(?:\.\d+[eE]\+\d+|\.0+)?)"?(?:\s*[,;]\s*|\s+)"?({NUMBER})"?[\s,;]*(?:#.*)?'
 )
@@ -52,12 +54,12 @@ class Header:
             raise MalformedRow(f"has {len(cells)} cells, and the header has {len(self.names)}")
         values = {}
         for name, cell in zip(self.names, cells, strict=False):
-            number = to_number(
-                cell.removesuffix("%"), self.delimiter == ";" and name != self.counter
-            )
-            if name == self.counter and number is None:
-                raise MalformedRow(f"{name} is {cell[:40]!r}, not a number")
-            if number is None and name in self.numeric and cell.lower() not in _BLANKS:
+            is_counter = name == self.counter
+            if is_counter and self.delimiter == ";" and _THOUSANDS_BY_POINTS.fullmatch(cell):
+                cell = cell.replace(".", "")
+            number = to_number(cell.removesuffix("%"), self.delimiter == ";" and not is_counter)
+            is_blank = cell.lower() in _BLANKS
+            if number is None and (is_counter or (name in self.numeric and not is_blank)):
                 raise MalformedRow(f"{name} is {cell[:40]!r}, not a number")
             if number is not None and name:
                 values[name] = number
@@ -68,6 +70,8 @@ class Header:
 
 def header_in(line: str) -> Header | None:
     """The line as a header, if it could be one. Only a row that fits shows that it is."""
+    if not speaks_of_learning(line) and not _COUNTER_CELL.search(line.lower()):
+        return None
     line = line.lstrip("# ")
     delimiter = max("\t;,|", key=line.count)
     if delimiter not in line:

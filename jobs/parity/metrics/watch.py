@@ -40,7 +40,7 @@ class DivergenceWatch:
         return found
 
     def _judge(self, reading: Reading) -> Divergence | None:
-        found = []
+        found: list[tuple[bool, int, Divergence]] = []
         for name, value in reading.values.items():
             key = key_of_value(name)
             if metric := self._wanted.get(key):

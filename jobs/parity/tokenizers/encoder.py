@@ -11,9 +11,9 @@ from uuid import uuid4
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.text_file import refuse_unless_text
+from ksect.jobs.parity.tokenizers.model import HUB_NAME
 from ksect.jobs.text import read_json
 
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _FILES = re.compile(r"(tokenizer\w*|vocab|merges|special_tokens_map|added_tokens)\.\w+|.*\.model")
 # The way from `encode` to the Rust tokenizer, in transformers 4 and 5.
 _ENCODE_STEPS = ("encode", "encode_plus", "_encode_plus", "_batch_encode_plus")
@@ -33,7 +33,7 @@ class Source:
 def locate(name: str | Path, trust_remote_code: bool) -> Source:
     """Refuse what can be refused before the slow import of transformers."""
     folder = Path(name).expanduser()
-    if isinstance(name, str) and _HUB_NAME.fullmatch(name) and not folder.exists():
+    if isinstance(name, str) and HUB_NAME.fullmatch(name) and not folder.exists():
         return Source(name, trust_remote_code)
     if not folder.exists():
         raise KsectError(f"{name}: no such folder")

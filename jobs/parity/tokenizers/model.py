@@ -1,10 +1,13 @@
 """The options and the result of `compare tokenizers`."""
 
+import re
 from typing import Literal
 
 from pydantic import PositiveInt
 
 from ksect.jobs.model import Number, Record, Result, Settings, UserPath
+
+HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class TokenizerOptions(Settings):

@@ -28,6 +28,8 @@ def read_texts(options: TokenizerOptions) -> Iterator[tuple[int, str]]:
     name = str(path)
     for number, line in lines:
         place = f"{name}:{number}"
+        if line.startswith("["):
+            raise KsectError(f"{place}: is a JSON list; JSON Lines has one object on each line")
         yield number, _text(parse_json(line, place), fields, place)
 
 

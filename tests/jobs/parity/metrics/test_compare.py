@@ -73,6 +73,18 @@ def test_a_vanished_field_fails(tmp_path, gone, names):
     assert parting(compared(tmp_path, a, b, names=names)) == (min(gone), "lm loss", 2.0, None)
 
 
+@pytest.mark.parametrize(
+    "b",
+    [
+        "step,loss\n1,\n2,0.5\n",
+        '{"step": 1, "loss": null}\n{"step": 2, "loss": 0.5}\n',
+        '{"loss": {"values": {"1": null, "2": 0.5}}}',
+    ],
+)
+def test_a_blank_first_value_is_not_a_late_start(tmp_path, b):
+    assert parting(compared(tmp_path, log([1, 2]), b))[:2] == (1, "loss")
+
+
 def test_a_field_in_one_run_only(tmp_path):
     less, more = "step 1 loss 2.0\n", "step 1 loss 2.0 grad_norm 3.0\n"
     assert parting(compared(tmp_path, more, less)) == (1, "grad_norm", 3.0, None)

@@ -25,6 +25,7 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=6
         ("step=3 loss=2.5,lr=1e-05", {"loss": 2.5, "lr": 1e-5}),
         ("Step: 3/100 | Loss: 2.5.", {"Loss": 2.5}),
         ("loss 2.5 step 3", {"loss": 2.5}),
+        ("step\xa03 lm\xa0loss 2.5", {"lm loss": 2.5}),
         ("step 3 loss 2,5", {"loss": 2.5}),
         ("iter 3: loss 2.5, time 12.31ms, mfu -100.00%", {"loss": 2.5}),
         ("step 3: train loss 2.5, val loss 2.75", {"train loss": 2.5, "val loss": 2.75}),
@@ -73,6 +74,10 @@ def test_megatron_fields(tmp_path):
     assert found["lm loss"] == {1: 2.5}
     assert math.isnan(found["grad norm"][1])
     assert found["number of nan iterations"] == {1: 0}
+
+
+def test_thousands_in_a_table_with_decimal_commas(tmp_path):
+    assert read(tmp_path, "step;loss\n2.000;1.234,5\n", "a.csv") == {"loss": {2000: 1234.5}}
 
 
 def test_ranks_that_share_a_line(tmp_path):

@@ -163,6 +163,15 @@ def test_own_code_runs_only_when_trusted(tmp_path):
     assert "PyTorch" not in run.stderr
 
 
+def test_a_stand_in_for_own_code_is_noted(tmp_path):
+    a = train(tmp_path / "a")
+    config = json.loads((a / "tokenizer_config.json").read_text())
+    config["auto_map"] = {"AutoTokenizer": [None, "own.Doubling"]}
+    (a / "tokenizer_config.json").write_text(json.dumps(config))
+    (a / "own.py").write_text("raise SystemExit")
+    assert "was not run" in compare(a, a, options_for(tmp_path, ["the"])).notes[0]
+
+
 def test_gpt2_against_bert(tmp_path):
     names = "openai-community/gpt2", "google-bert/bert-base-uncased"
     try:

@@ -40,7 +40,8 @@ def test_a_sample_is_seeded(tmp_path):
     [
         ("\n", "holds no records"),
         ('{"text": "a"}\n{"text": "b', "data.jsonl:2: not valid JSON"),
-        ('[{"text": "a"}]', "data.jsonl:1: the record is not an object"),
+        ('[{"text": "a"}]', "data.jsonl:1: is a JSON list"),
+        ('"a"', "data.jsonl:1: the record is not an object"),
         ('{"prompt": "a"}', "has no 'text' or 'content' or 'messages'.*its keys: prompt"),
         ('{"text": 5}', "'text' is 5"),
         ('{"messages": [{"value": "a"}]}', r"'messages'\[0\] is not a message"),
