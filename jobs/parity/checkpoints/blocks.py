@@ -46,7 +46,7 @@ def _open(tile: Tensor) -> Iterator[io.BufferedIOBase]:
         raise KsectError(f"{source!s}: cannot be read: {error.strerror}") from None
 
 
-def _fill(block: bytearray, file: io.BufferedIOBase, tile: Tensor) -> None:
+def _fill(block: bytearray | memoryview, file: io.BufferedIOBase, tile: Tensor) -> None:
     if file.readinto(block) < len(block):
         raise KsectError(f"{tile.source!s}: was truncated while it was being read")
 
@@ -65,13 +65,23 @@ def _gathered(tile: Tensor, file: io.BufferedIOBase) -> bytes:
             strides = [step * item.itemsize for step in part.strides]
             into[...] = np.ndarray(part.shape, item, stretch, strides=strides)
             return
-        axes = (axis for axis, size in enumerate(part.shape) if size > 1)
-        axis = max(axes, key=lambda axis: part.strides[axis])
+        axis = next(axis for axis, size in enumerate(part.shape) if size > 1)
+        if part.narrowed(axis, 0, 1).contiguous:
+            for number, run in enumerate(into.reshape(part.shape[axis], -1).view(np.uint8)):
+                file.seek(part.offset + number * part.strides[axis] * item.itemsize)
+                _fill(run.data, file, part)
+            return
         half = (part.shape[axis] + 1) // 2
         for start in (0, half):
             window = (*[slice(None)] * axis, slice(start, start + half))
             gather(part.narrowed(axis, start, half), into[window])
 
-    elements = np.empty(tile.shape, item)
-    gather(tile, elements)
-    return elements.tobytes()
+    order = tile.storage_order
+    elements = np.empty(tile.permuted(order).shape, item)
+    gather(tile.permuted(order), elements)
+    stored, ordered = elements.transpose(np.argsort(order)), np.empty(tile.shape, item)
+    # In strips, because a transposing copy in one go misses the cache at every element.
+    width = tile.shape[-1] if order == sorted(order) else max(8, tile.shape[-1] // 256)
+    for start in range(0, tile.shape[-1], width):
+        ordered[..., start : start + width] = stored[..., start : start + width]
+    return ordered.tobytes()

@@ -66,6 +66,11 @@ class Tensor(NamedTuple):
         axes = zip(self.shape, self.strides, row_major(self.shape), strict=True)
         return all(size == 1 or step == expected for size, step, expected in axes)
 
+    @property
+    def storage_order(self) -> list[int]:
+        """The axes, from the longest step to the shortest."""
+        return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
+
     def as_bytes(self) -> "Tensor":
         return self._replace(dtype="U8", shape=(self.nbytes,), strides=(1,))
 
@@ -100,8 +105,7 @@ def tiles(a: Tensor, b: Tensor, most_elements: int) -> Iterator[tuple[Tensor, Te
     """Cut two tensors of one shape alike. Where their layouts allow, the tiles are flat."""
     if not a.elements:
         return
-    storage_order = sorted(range(len(a.shape)), key=lambda axis: -a.strides[axis])
-    a, b = a.permuted(storage_order), b.permuted(storage_order)
+    a, b = a.permuted(a.storage_order), b.permuted(a.storage_order)
     if a.contiguous and b.contiguous:
         a, b = a.flattened(), b.flattened()
         for start in range(0, a.elements, most_elements):
