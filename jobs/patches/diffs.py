@@ -128,6 +128,8 @@ def _as_first_written(path: Path) -> bytes:
         except UnicodeError as error:
             raise KsectError(f"{path}: starts as {encoding} but is not: {error}") from None
     data = data.removeprefix(codecs.BOM_UTF8)
+    if b"\n" not in data:
+        return data.replace(b"\r", b"\n")
     # In a diff of CRLF files only the hunks have CRs, and those must stay.
     if (header := _FIRST_HEADER.search(data)) and header[0].endswith(b"\r"):
         return data.replace(b"\r\n", b"\n")

@@ -74,7 +74,7 @@ def test_whatever_a_trial_does_the_next_starts_clean(tmp_path, kind):
         remove_tree(job.workspace.root)
         expected[positions] = visible(job.prepare(*positions))
     chance = random.Random(0)
-    for _ in range(int(os.environ.get("ROUNDS", 60))):
+    for _ in range(60):
         positions = chance.choice(list(expected))
         root = job.prepare(*positions)
         assert visible(root) == expected[positions]
@@ -254,7 +254,9 @@ assert not list((folder / "small/store").iterdir())
 def test_a_full_disk_is_a_fault_and_no_failure_to_apply(tmp_path):
     mount = 'mount -t tmpfs -o size=256k none "$0" && exec "$@"'
     on_small_disk = ["unshare", "-rm", "sh", "-c", mount, write(tmp_path / "small", {})]
-    if subprocess.run(["env", *on_small_disk, "true"], capture_output=True).returncode:
+    if subprocess.run(
+        ["env", *on_small_disk, sys.executable, "-V"], capture_output=True
+    ).returncode:
         pytest.skip("no mount namespace can be made here")
     commit(tmp_path / "source", {"a": ""})
     commit(tmp_path / "source", {"big": "line\n" * 99999})
