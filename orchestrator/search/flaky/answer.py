@@ -150,7 +150,8 @@ def _notes_on_what_else_was_seen(
         notes.append(Note("Also remove what depends on a culprit: {0}.", (dependents,)))
     repaired = subset_of(culprit.patch for culprit in inquiry.culprits if culprit.repaired)
     if complete and repaired:
-        notes.append(Note("The test also fails after {0}, until a later patch.", (repaired,)))
+        text = "Some subsets fail because of {0}, but the list passes with that left in."
+        notes.append(Note(text, (repaired,)))
 
     chain, kinds = inquiry.posteriors[0].chain, {culprit.kind for culprit in inquiry.culprits}
     others = sorted(

@@ -8,6 +8,7 @@ import numpy as np
 
 from ksect.jobs.subsets import Subset, prefix
 from ksect.jobs.verdict import Failure
+from ksect.orchestrator.search.evidence import Reach, _reach
 from ksect.orchestrator.search.protocol import Outcome
 
 Kind = tuple[Failure, str]  # a failure and its signature
@@ -17,6 +18,10 @@ _SKIPS_TO_BELIEVE = 2
 _OTHER_FAILURES_TO_BELIEVE = 4
 
 _CHAINS_KEPT = 64
+
+
+def _reach_of(kind: Kind) -> Reach:
+    return _reach(Outcome(0, "bad", *kind))
 
 
 @dataclass
@@ -41,10 +46,9 @@ class Tally:
         return kind not in self.bad and self._without(kind) > 0
 
     def _without(self, kind: Kind) -> int:
-        """A mismatch ran to the end, so it hid no crash."""
-        if kind[0] == "mismatch":
-            return self.good
-        return self.good + sum(n for (failure, _), n in self.bad.items() if failure == "mismatch")
+        """A trial that got further before it failed did not hide `kind`."""
+        others = ((other, count) for other, count in self.bad.items() if other != kind)
+        return self.good + sum(n for other, n in others if _reach_of(other) > _reach_of(kind))
 
     def is_blocked(self, kind: Kind) -> bool:
         return bool(self.skipped or self.bad) and not self.tells_of(kind)

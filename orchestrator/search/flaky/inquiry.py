@@ -38,7 +38,7 @@ class Culprit:
     partners: Subset = 0
     needs: Subset = 0
     maybe_partners: Subset = 0  # it passes alone, and one of these is what it fails with
-    repaired: bool = False  # a later patch undoes the harm
+    repaired: bool = False  # the rest of the list passes with it
 
 
 @dataclass
@@ -61,10 +61,12 @@ class Inquiry:
         if self.baseline_fails:
             return
         if self.problem.find == "all":
-            for culprit in self.culprits:
-                self._find_partners(culprit)
+            harmful = self.removed
             for culprit in self.culprits[:-1] if self.rest_passes else ():
                 self._put_back(culprit)
+            for culprit in self.culprits:
+                if not culprit.repaired:
+                    self._find_partners(culprit, ~harmful)
         elif self.culprits:
             self._note_whether_rest_passes()
 
@@ -118,7 +120,8 @@ class Inquiry:
                     self.removed |= self.dependencies.with_dependents(1 << edge)
                 continue
 
-            posterior = Posterior(chain, chain.main_kind(), prior)
+            kind = self.posteriors[-1].kind if aside else chain.main_kind()
+            posterior = Posterior(chain, kind, prior)
             self.posteriors.append(posterior)
             if self.baseline_fails:
                 return False
@@ -149,6 +152,8 @@ class Inquiry:
     def _likely_step(self, posterior: Posterior) -> int | None:
         """The stretch of the one patch that is likely to raise the rate; of several, the first."""
         chances = posterior.steps * (posterior.widths == 1)
+        if posterior.chain.at(posterior.chain.length).is_blocked(posterior.kind):
+            chances[-1:] = 0  # it could never be seen to fail
         if not chances.size or chances.max() < LIKELY:
             return None
         sure = min(chances.max(), 1 - 2 * self.tolerance)
@@ -210,13 +215,13 @@ class Inquiry:
                 return chain
         return None
 
-    def _find_partners(self, culprit: Culprit) -> None:
+    def _find_partners(self, culprit: Culprit, among: Subset) -> None:
         """Try the culprit alone. While that passes or cannot run, find the patch it lacks."""
         prior = partner_prior(self.posteriors[-1].start_rates, culprit.rates[1])
         base = self.dependencies.with_needs(1 << culprit.patch)
         below = culprit.patch
         while True:
-            pool = prefix(below) & ~self.removed & ~base
+            pool = prefix(below) & among & ~base
             chain = self.evidence.chain(base, pool)
             culprit.needs = base & ~culprit.partners & ~(1 << culprit.patch)
             if not pool:
