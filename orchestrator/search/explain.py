@@ -62,8 +62,12 @@ def _companions(case: Case, turn: Turn) -> list[int] | None:
             if stretch.size:
                 case.agenda.bisect(stretch, turn.bad.subset)
             return None
-        companions.append(stretch.first)
-        pool &= prefix(stretch.first)
+        others = case.evidence.of(_core(case, turn, [*companions, stretch.first]) ^ 1 << turn.patch)
+        if others and others.fails_like(turn.bad):  # a failure of its own, repaired further on
+            pool = case.without(1 << stretch.first, pool)
+        else:
+            companions.append(stretch.first)
+            pool &= prefix(stretch.first)
     return None
 
 

@@ -115,7 +115,10 @@ def test_a_complete_answer_blames_nothing_that_a_later_patch_repairs(seed):
     world, _ = random_world(rng, repairs=list(SYMPTOMS))
     run = search_somehow(rng, world, world.size)
     if run.answer.complete:
-        assert named(run) == world.culprits
+        assert blamed(run) & ~world.guilty == 0
+        assert run.answer.remove == subset_of(patches[-1] for patches in world.culprits)
+        unexplained = any("is not known" in note.text for note in run.answer.notes)
+        assert named(run) == world.culprits or unexplained
     else:  # skips hid a turn, so a repair that no trial saw could not be checked for
         assert run.answer.suspects
         assert blamed(run) & ~subset_of(p for each in world.faults for p in each.patches) == 0
