@@ -24,6 +24,7 @@ from ksect.orchestrator.search.flaky.priors import (
 from ksect.orchestrator.search.flaky.questions import Question
 from ksect.orchestrator.search.protocol import Problem, Purpose
 
+_WORTH_A_HUNT = 0.05  # the most doubt in a patch for which partners are sought
 _TRIALS_TO_RULE_OUT = 4  # of a list, before saying that it lacks some failure
 
 
@@ -241,6 +242,10 @@ class Inquiry:
 
     def _find_partner(self, culprit: Culprit, chain: Chain, prior: Prior) -> int | None:
         posterior = Posterior(chain, culprit.kind, prior)
+        if posterior.flat < LIKELY and culprit.claims[-1].doubt > max(
+            _WORTH_A_HUNT, self.tolerance
+        ):
+            return None  # that it passes alone may just mean that it is innocent
         if (stretch := self._likely_step(posterior)) is not None:
             low, high = posterior.bounds(stretch)
             claim = self._step(posterior, stretch)
