@@ -148,7 +148,7 @@ class Inquiry:
     def _skips_for_want_of_patches(self, chain: Chain) -> bool:
         top = chain.at(chain.length)
         whole = self.evidence.of(prefix(self.problem.size))
-        return bool(top.skipped and not top.verdicts and whole.verdicts)
+        return bool(chain.length and top.skipped and not top.verdicts and whole.verdicts)
 
     def _likely_step(self, posterior: Posterior) -> int | None:
         """The stretch of the one patch that is likely to raise the rate; of several, the first."""
@@ -189,11 +189,8 @@ class Inquiry:
             lacking = _TRIALS_TO_RULE_OUT - fuller.at(fuller.length).verdicts
             self.questions.append(Question(fuller, "confirm", 0, musts=[fuller.length] * lacking))
         else:
-            good, bad, rates = (
-                chain.subset(low),
-                chain.subset(high),
-                posterior.rates_around(stretch),
-            )
+            good, bad = chain.subset(low), chain.subset(high)
+            rates = posterior.rates_around(stretch)
             self.culprits.append(Culprit(patch, posterior.kind, good, bad, rates, [claim]))
         self.removed |= self.dependencies.with_dependents(1 << patch)
 
@@ -207,12 +204,8 @@ class Inquiry:
         if posterior.chain.at(cut).good:
             return None
         for chain in (earlier.chain for earlier in self.posteriors[:-1]):
-            top = chain.at(chain.length)
-            if (
-                chain.top >> patch & 1
-                and chain.top & self.removed
-                and top.gets_past(posterior.kind)
-            ):
+            is_fuller = chain.top >> patch & 1 and chain.top & self.removed
+            if is_fuller and chain.at(chain.length).gets_past(posterior.kind):
                 return chain
         return None
 
@@ -242,9 +235,8 @@ class Inquiry:
 
     def _find_partner(self, culprit: Culprit, chain: Chain, prior: Prior) -> int | None:
         posterior = Posterior(chain, culprit.kind, prior)
-        if posterior.flat < LIKELY and culprit.claims[-1].doubt > max(
-            _WORTH_A_HUNT, self.tolerance
-        ):
+        doubtful = culprit.claims[-1].doubt > max(_WORTH_A_HUNT, self.tolerance)
+        if doubtful and posterior.flat < LIKELY:
             return None  # that it passes alone may just mean that it is innocent
         if (stretch := self._likely_step(posterior)) is not None:
             low, high = posterior.bounds(stretch)

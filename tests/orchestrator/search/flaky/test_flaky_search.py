@@ -1,4 +1,5 @@
 import random
+from collections import defaultdict
 
 import pytest
 
@@ -6,7 +7,8 @@ from ksect.jobs.subsets import positions, prefix, span, subset_of
 from ksect.orchestrator.search.flaky.search import FlakySearch
 from ksect.orchestrator.search.protocol import Outcome, Problem
 from tests.orchestrator.search.flaky.noise import MAX_TRIALS, search
-from tests.orchestrator.search.world import World, fault, named
+from tests.orchestrator.search.world import SYMPTOMS, World, fault, named
+from tests.simulation import simulate
 
 
 def assert_evidence_was_seen(run):
@@ -209,3 +211,19 @@ def test_outcomes_that_fit_no_model_give_no_name():
             flaky.record(Outcome(prefix(cut), *(("bad", "exit") if cut % 2 else ("good",))))
     answer = flaky.answer()
     assert not answer.culprits and 0 <= answer.confidence <= 1
+
+
+def test_outcomes_drawn_at_random_never_stall_it():
+    for seed in range(60):
+        rng = random.Random(seed)
+        symptoms = [("good",), *rng.sample(list(SYMPTOMS.values()), 3)]
+        weights = defaultdict(lambda rng=rng: [rng.random() ** 6 for _ in range(4)])
+        problem = Problem(rng.randint(1, 9), find=rng.choice(["all", "first"]), flaky=True)
+
+        def truth(subset, rng=rng, symptoms=symptoms, weights=weights):
+            return Outcome(subset, *rng.choices(symptoms, weights[subset])[0])
+
+        run = simulate(FlakySearch(problem), truth, rng.randint(1, 12), max_trials=60)
+        assert_evidence_was_seen(run)
+        assert run.answer.culprits or run.answer.notes
+        assert 0 <= run.answer.confidence <= 1 and 0 <= run.answer.false_pass <= 1
