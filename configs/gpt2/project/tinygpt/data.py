@@ -20,3 +20,9 @@ def sample_batch(tokens, settings, generator):
     for start in starts:
         rows.append(tokens[start : start + settings.context])
     return torch.stack(rows)
+
+
+def batches(tokens, settings):
+    generator = torch.Generator().manual_seed(settings.seed)
+    while True:
+        yield sample_batch(tokens, settings, generator)

@@ -24,3 +24,8 @@ def learning_rate_at(step, settings):
         return settings.learning_rate * step / 2
     progress = (step - 2) / settings.steps
     return settings.learning_rate * 0.5 * (1 + math.cos(math.pi * progress))
+
+
+def set_learning_rate(optimizer, step, settings):
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate_at(step, settings)

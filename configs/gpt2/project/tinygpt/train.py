@@ -3,10 +3,10 @@
 import torch
 
 from tinygpt.checkpoint import save_checkpoint
-from tinygpt.data import load_tokens, sample_batch
+from tinygpt.data import batches, load_tokens
 from tinygpt.evaluate import validation_loss
 from tinygpt.model import build_model
-from tinygpt.optim import build_optimizer, learning_rate_at
+from tinygpt.optim import build_optimizer, set_learning_rate
 from tinygpt.settings import Settings
 
 
@@ -18,13 +18,13 @@ def main():
     training, held_out = tokens[:cut], tokens[cut:]
     model = build_model(vocabulary_size, settings)
     optimizer = build_optimizer(model, settings)
-    generator = torch.Generator().manual_seed(settings.seed)
+    stream = batches(training, settings)
 
     for step in range(1, settings.steps + 1):
         model.train()
-        for group in optimizer.param_groups:
-            group["lr"] = learning_rate_at(step, settings)
-        batch = sample_batch(training, settings, generator)
+        set_learning_rate(optimizer, step, settings)
+        batch = next(stream)
+
         optimizer.zero_grad()
         loss = model(batch, labels=batch).loss
         loss.backward()
