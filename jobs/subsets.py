@@ -56,12 +56,13 @@ def decode(text: str, size: int) -> Subset:
     if text.startswith("z"):
         try:
             packed = base64.urlsafe_b64decode(text[1:])
-            bits = zlib.decompressobj().decompress(packed, size // 8 + 2)
+            unpacker = zlib.decompressobj()
+            bits = unpacker.decompress(packed, size // 8 + 2)
         except zlib.error as error:
             raise ValueError(f"{text!r} is damaged: {error}") from None
         subset = int.from_bytes(bits, "little")
-        if subset >> size:
-            raise ValueError(f"it holds more than the list's {size} patches")
+        if subset >> size or not unpacker.eof:
+            raise ValueError(f"{text[:20]!r} is not a subset of the list's {size} patches")
         return subset
     subset = 0
     for part in filter(None, text.split(",")):

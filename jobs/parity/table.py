@@ -1,6 +1,5 @@
 """Every parity check as a job: its arguments, its result and the function that runs it."""
 
-import re
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, ClassVar
@@ -13,14 +12,12 @@ from ksect.jobs.parity.drafts.model import DraftOptions, DraftsResult
 from ksect.jobs.parity.inspection.model import InspectOptions, InspectResult
 from ksect.jobs.parity.mapper import Mapper, in_process
 from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
-from ksect.jobs.parity.tokenizers.model import TokenizerOptions, TokenizersResult
-
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+from ksect.jobs.parity.tokenizers.model import HUB_NAME, TokenizerOptions, TokenizersResult
 
 
 def _folder_or_hub_name(value: str, info: ValidationInfo) -> str:
     path = resolve_path(value, info)
-    return value if _HUB_NAME.fullmatch(value) and not path.exists() else str(path)
+    return value if HUB_NAME.fullmatch(value) and not path.exists() else str(path)
 
 
 Tokenizer = Annotated[str, AfterValidator(_folder_or_hub_name)]

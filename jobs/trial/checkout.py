@@ -35,7 +35,7 @@ class History:
 
 
 class _Held(NamedTuple):
-    index: bytes
+    index_file: bytes
     attributes: list[bytes]
     submodules: list[str]
 
@@ -95,7 +95,7 @@ class Checkout:
             for path in set(held.submodules).difference(submodules):
                 self._drop(path)
             if held.attributes == attributes:
-                (git_dir / "index").write_bytes(held.index)
+                (git_dir / "index").write_bytes(held.index_file)
             else:  # files that stay the same may now need other line ends
                 self._drop(folder, keep=".git")
         (git_dir / "HEAD").write_text(f"{head}\n")

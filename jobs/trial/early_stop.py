@@ -41,6 +41,16 @@ class EarlyStop:
         self._next_look = time.monotonic() + _REST_PER_WORK * (time.thread_time() - started)
         return self.divergence is not None
 
+    def would_have_stopped(self, reference: Curves) -> bool:
+        """For a test that has ended: read what is left of its files."""
+        read = None
+        while not self.divergence and read != (read := self._bytes_read()):
+            self.divergence = self._look(reference)
+        return self.divergence is not None
+
+    def _bytes_read(self) -> int:
+        return sum(follower.offset for follower in self._followers.values())
+
     def _look(self, reference: Curves) -> Divergence | None:
         found = []
         # A JSON document says nothing until it is whole.
@@ -58,25 +68,25 @@ class _Follower:
     def __init__(self, path: Path, watch: DivergenceWatch) -> None:
         self._path = path
         self._watch = watch
-        self._offset = 0
+        self.offset = 0
         self._last_bytes = b""
         self._decoder: codecs.IncrementalDecoder | None = None
         self._unfinished_line = ""
 
     def was_rewritten(self) -> bool:
         with self._path.open("rb") as file:
-            file.seek(self._offset - len(self._last_bytes))
+            file.seek(self.offset - len(self._last_bytes))
             return file.read(len(self._last_bytes)) != self._last_bytes
 
     def read_on(self) -> Divergence | None:
         with self._path.open("rb") as file:
-            file.seek(self._offset)
+            file.seek(self.offset)
             data = file.read(_BYTES_PER_LOOK)
         if self._decoder is None:
             if len(data) < 4:
                 return None
             self._decoder = codecs.getincrementaldecoder(encoding_of(data[:64]))("replace")
-        self._offset += len(data)
+        self.offset += len(data)
         self._last_bytes = (self._last_bytes + data[-256:])[-256:]
         text = self._unfinished_line + self._decoder.decode(data)
         # A carriage return at the very end may be the first half of a line's end.

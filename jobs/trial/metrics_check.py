@@ -44,6 +44,14 @@ class MetricsCheck:
     def early_stop(self, control: Control) -> EarlyStop:
         return EarlyStop(self.options, lambda: self._load_reference(control.reference), self._files)
 
+    def diverged_before_ending(self, early: EarlyStop, control: Control) -> bool:
+        """Waits for the baseline, but only if the test got as far as logging a value."""
+        if self.find_output() is not None:
+            return False
+        reference = self._load_reference(None if self._shipped else control.wait_for_reference())
+        assert reference is not None
+        return early.would_have_stopped(reference)
+
     def stopped_at(self, divergence: Divergence) -> Mismatch:
         # The part that ran is still worth a plot.
         if self.find_output() is None and self._reference:

@@ -33,4 +33,5 @@ class TrialReport(Record):
     actual: str | None = None  # and the nearest one that came
     exit_code: int | None = None  # the test's, or the failed build's; minus N for signal N
     stopped_early: bool = False
+    diverged_first: bool = False  # it crashed or timed out where it could have been stopped early
     coverage: Coverage | None = None

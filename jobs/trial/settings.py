@@ -1,6 +1,5 @@
 """The `build`, `test` and `expect` sections of a config."""
 
-import re
 from collections import deque
 from importlib import import_module
 from pathlib import Path
@@ -13,7 +12,7 @@ from ksect.jobs.model import Settings, resolve_path
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
 from ksect.jobs.parity.drafts.model import DraftOptions
 from ksect.jobs.parity.metrics.model import MetricOptions
-from ksect.jobs.parity.tokenizers.model import TokenizerOptions
+from ksect.jobs.parity.tokenizers.model import HUB_NAME, TokenizerOptions
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.values import (
     Command,
@@ -28,7 +27,6 @@ from ksect.jobs.trial.values import (
 )
 
 BASELINE = "baseline"
-_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
 
 class BuildSettings(Settings):
@@ -85,7 +83,7 @@ def _file_reference(value: str, info: ValidationInfo) -> str:
 
 
 def _tokenizer_reference(value: str, info: ValidationInfo) -> str:
-    is_hub_name = _HUB_NAME.fullmatch(value) and not resolve_path(value, info).exists()
+    is_hub_name = HUB_NAME.fullmatch(value) and not resolve_path(value, info).exists()
     return value if is_hub_name else _file_reference(value, info)
 
 

@@ -106,6 +106,9 @@ class Trial:
             else:
                 report = self._judge_ending(ending, log) or self._judge_outputs(ending, log)
             facts: dict[str, Any] = {"exit_code": ending.exit_code}
+            crashed = report.verdict == "bad" and report.failure != "mismatch"
+            if crashed and self._metrics and early and not self._order.is_reference:
+                facts["diverged_first"] = self._metrics.diverged_before_ending(early, self._control)
             patches = self._recipe.layout.patches
             if self._recipe.coverage and isinstance(patches, Manifest):
                 targets = (patches.ids[position] for position in positions(self._order.subset))

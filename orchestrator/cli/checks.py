@@ -99,7 +99,12 @@ def tokenizers(
     dry_run: DryRun = False,
 ) -> None:
     """Compare two tokenizers, each a hub name or a folder, on your texts."""
-    _run("tokenizers", **locals())
+    arguments = dict(locals())
+    if not (address or trust_remote_code or overrides):
+        from ksect.jobs.parity.tokenizers.encoder import forgo_torch
+
+        forgo_torch()
+    _run("tokenizers", **arguments)
 
 
 def metrics(

@@ -146,7 +146,7 @@ def _run(
     kind: str, load: Callable[[], "Request"], options: RunOptions, json: bool, dry_run: bool
 ) -> None:
     from ksect.orchestrator.cli.outcome import Command
-    from ksect.orchestrator.run.saved import secrets_of
+    from ksect.orchestrator.run.run_secrets import secrets_of
 
     command = Command(kind, json)
 
@@ -177,11 +177,12 @@ def resume(
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.run.reopen import resume_run
-        from ksect.orchestrator.run.saved import read_request, secrets_of
+        from ksect.orchestrator.run.run_secrets import secrets_of
+        from ksect.orchestrator.run.saved import read_request
 
         request = read_request(folder)
         command.kind = request.kind
-        command.hide(secrets_of(request.jobs))
+        command.hide(secrets_of(request.jobs, folder))
         options = RunOptions(None, work_dir, address, wait_for_nodes)
         return resume_run(folder, with_workers(overrides, workers), options, watcher)
 

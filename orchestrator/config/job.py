@@ -1,12 +1,12 @@
 """A job, typed and ready to run, and the request that holds one job or a sweep of them."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ksect.jobs.parity.table import Check
+from ksect.orchestrator.titles import job_title
 
 if TYPE_CHECKING:  # a check starts sooner without them
     from ksect.orchestrator.config.selection import Selection
@@ -24,11 +24,7 @@ class Job:
 
     @property
     def title(self) -> str:
-        values = (
-            f"{key}={value if isinstance(value, str) else json.dumps(value)}"
-            for key, value in self.params.items()
-        )
-        return " ".join([self.name or self.kind, *values])
+        return job_title(self.name or self.kind, self.params)
 
 
 @dataclass(frozen=True)

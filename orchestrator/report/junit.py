@@ -10,6 +10,7 @@ from ksect.orchestrator.report.document import tone_of
 from ksect.orchestrator.report.printable import printable
 from ksect.orchestrator.report.secrets import redact
 from ksect.orchestrator.report.terminal import as_text
+from ksect.orchestrator.titles import job_title
 
 
 def as_junit(result: Result, folder: Path, secrets: Collection[str]) -> str:
@@ -30,10 +31,8 @@ def as_junit(result: Result, folder: Path, secrets: Collection[str]) -> str:
 
     seconds = getattr(result, "seconds", 0.0)
     if jobs := getattr(result, "jobs", None):
-        from ksect.orchestrator.report.kinds.sweep import job_title
-
         for row in jobs:
-            add_case(job_title(row), row.result, row.folder, row.seconds)
+            add_case(job_title(row.name, row.params), row.result, row.folder, row.seconds)
     else:
         add_case(result.kind, result, "", seconds)
 

@@ -1,5 +1,6 @@
 """A search's answer in positions, told with names, evidence and the command that reproduces it."""
 
+import re
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -49,7 +50,14 @@ class Answers:
         return BisectResult(
             status=answer.status,
             detail=detail,
-            notes=[*said, *self._on_baseline(answer), *self._on_nodes(), *notes, *self.warnings],
+            notes=[
+                *said,
+                *self._on_baseline(answer),
+                *self._on_unseen_ends(answer),
+                *self._on_nodes(),
+                *notes,
+                *self.warnings,
+            ],
             culprits=[self._culprit(finding) for finding in answer.culprits],
             suspects=self._names(answer.suspects),
             remove=self._names(answer.remove),
@@ -99,7 +107,7 @@ class Answers:
         return Culprit(
             patches=[self._ids[position] for position in finding.patches],
             needs=[self._ids[position] for position in finding.needs],
-            failure=finding.failure,
+            failure=shown.report.failure or finding.failure,
             detail=shown.report.detail,
             expected=shown.report.expected,
             actual=shown.report.actual,
@@ -130,7 +138,7 @@ class Answers:
         words = ["ksect", "test", str(self._folder / CONFIG)]
         for option, value in options:
             words += [f"--{option}={value}"] if value[:1] in ("-", "") else [f"--{option}", value]
-        return shlex.join(words)
+        return " ".join(map(_quoted, words))
 
     def _names(self, subset: Subset) -> list[str]:
         return [name for run in subsets.ranges(subset) for name in self._ids[run.start : run.stop]]
@@ -161,6 +169,19 @@ class Answers:
             lead = "The test is not deterministic: with no patch applied, it differs from itself"
             return [f"{lead}: {detail}.{where}"]
         return [f"With no patch applied: {detail}.{where}"]
+
+    def _on_unseen_ends(self, answer: Answer) -> list[str]:
+        """A run that was stopped early does not show what it would have done later."""
+        blamed = subsets.subset_of(p for finding in answer.culprits for p in finding.patches)
+        whole = self._history.of(subsets.prefix(len(self._ids)))
+        unseen = all(t.report.stopped_early or t.report.diverged_first for t in whole)
+        if not (unseen and answer.remove & ~blamed):
+            return []
+        names = self._listed(self._names(answer.remove & ~blamed))
+        return [
+            f"The whole list diverged and did not run to its end, so {names} may also hold a "
+            "failure that shows only later. Bisect again once the culprit is mended."
+        ]
 
     def _on_nodes(self) -> list[str]:
         notes = [
@@ -197,3 +218,9 @@ class Answers:
         good = [t for t in self._history.finished if t.report.verdict == "good"]
         largest = max(good, key=lambda trial: trial.subset.bit_count(), default=None)
         return largest.report.coverage if largest else None
+
+
+def _quoted(word: str) -> str:
+    """Manifest keys hold single quotes, which read better inside double ones."""
+    plain_in_double_quotes = "'" in word and not re.search(r'[$`\\!"]', word)
+    return f'"{word}"' if plain_in_double_quotes else shlex.quote(word)

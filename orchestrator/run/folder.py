@@ -21,10 +21,11 @@ RESULT = "result.json"
 INPUTS = "inputs.json"
 CONFIG = "config.yaml"
 NOT_HIT = "not_hit.json"
+SECRETS = "secrets.json"
 _LOCK = "lock"
 _DEFAULT_PARENT = "ksect-runs"
 _OURS = {
-    *(HEADER, RESULT, INPUTS, CONFIG, NOT_HIT, _LOCK, ".gitignore", "journal.jsonl"),
+    *(HEADER, RESULT, INPUTS, CONFIG, NOT_HIT, SECRETS, _LOCK, ".gitignore", "journal.jsonl"),
     *("trials", "jobs", "report.html", "junit.xml", "summary.md"),
 }
 

@@ -21,6 +21,8 @@ class Finished:
 
     @property
     def outcome(self) -> Outcome:
+        if self.report.diverged_first:  # whether it was stopped in time is chance
+            return Outcome(self.subset, "bad", "mismatch")
         return Outcome(self.subset, self.report.verdict, self.report.failure, self.report.signature)
 
 

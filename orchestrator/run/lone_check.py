@@ -7,7 +7,8 @@ from ksect.orchestrator.config.job import Request
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.run.folder import check_out, new_folder
-from ksect.orchestrator.run.saved import header_of, save_result, secrets_of
+from ksect.orchestrator.run.run_secrets import secrets_of
+from ksect.orchestrator.run.saved import header_of, save_result
 
 
 def run_check(request: Request, options: RunOptions, watcher: Watcher, save: bool) -> Result:

@@ -18,7 +18,8 @@ from ksect.orchestrator.report.files import write_reports
 from ksect.orchestrator.results import SweepResult
 from ksect.orchestrator.run.changes import FREE_KEYS, refuse_changed_config
 from ksect.orchestrator.run.folder import locked, read_header, write_header
-from ksect.orchestrator.run.saved import header_of, read_request, read_result, secrets_of
+from ksect.orchestrator.run.run_secrets import secrets_of
+from ksect.orchestrator.run.saved import header_of, read_request, read_result
 from ksect.orchestrator.run.session import Session, load_all
 
 
@@ -97,7 +98,7 @@ def _overridden(job: Job, overrides: Sequence[str], folder: Path) -> Job:
 def report_again(folder: Path) -> tuple[Result, set[str]]:
     """Write the reports anew. Returns the result, and the secrets that must stay out of sight."""
     folder = folder.absolute()
-    secrets = secrets_of(read_request(folder).jobs)
+    secrets = secrets_of(read_request(folder).jobs, folder)
     result = read_result(folder)
     if result is None:
         raise KsectError(f"{folder}: the run has no result yet; `ksect resume` carries it on")

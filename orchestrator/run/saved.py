@@ -1,8 +1,7 @@
 """Requests and results as a run folder stores them."""
 
 import json
-import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,8 +12,9 @@ from ksect.jobs.model import Result
 from ksect.jobs.parity.table import CHECKS
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.report.files import write_reports
-from ksect.orchestrator.report.secrets import redact, secret_values
+from ksect.orchestrator.report.secrets import redact
 from ksect.orchestrator.run.folder import HEADER, NOT_HIT, RESULT, read_header, write_text
+from ksect.orchestrator.run.run_secrets import remember_printed
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 
@@ -66,11 +66,6 @@ def _job_from(saved: dict[str, Any]) -> Job:
     return Job(saved["kind"], config, saved["name"], saved["params"], selection)
 
 
-def secrets_of(jobs: Iterable[Job]) -> set[str]:
-    environments = [job.config.test.env for job in jobs if hasattr(job.config, "test")]
-    return set().union(*map(secret_values, [os.environ, *environments]))
-
-
 def save_result(result: AnyResult, folder: Path, secrets: Collection[str]) -> AnyResult:
     """Write the result and its reports. Returns it as written, without secrets."""
     document = result.to_dict() | {"run_folder": str(folder)}
@@ -81,6 +76,7 @@ def save_result(result: AnyResult, folder: Path, secrets: Collection[str]) -> An
     write_text(folder / RESULT, as_json(cleaned))
     if coverage := cleaned.get("coverage"):
         write_text(folder / NOT_HIT, json.dumps(coverage["not_hit"], indent=4) + "\n")
+    remember_printed(secrets, folder)
     write_reports(result, folder, secrets)
     return result
 

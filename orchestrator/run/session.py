@@ -28,7 +28,8 @@ from ksect.orchestrator.run.changes import Changed, refuse_changed_files
 from ksect.orchestrator.run.check_job import CheckJob
 from ksect.orchestrator.run.inputs import Inputs, Stager, load_inputs
 from ksect.orchestrator.run.row import Row, Setting
-from ksect.orchestrator.run.saved import header_of, read_result, save_result, secrets_of
+from ksect.orchestrator.run.run_secrets import secrets_of
+from ksect.orchestrator.run.saved import header_of, read_result, save_result
 from ksect.orchestrator.run.signals import interruptible
 from ksect.orchestrator.run.trial_job import TrialJob
 from ksect.orchestrator.scheduler import Scheduler
@@ -65,7 +66,9 @@ class Session:
         self._request, self._folder, self._options = request, folder, options
         sweep = request.sweep is not None
         resume = _resume_command(folder, options)
-        self._setting = Setting(watcher, secrets_of(request.jobs), sweep, resume, options.keep)
+        self._setting = Setting(
+            watcher, secrets_of(request.jobs, folder), sweep, resume, options.keep
+        )
         self._began = time.monotonic()
 
     def run(self, loaded: Sequence[Loaded]) -> Result:
@@ -177,10 +180,11 @@ class Session:
         if self._request.sweep is None:
             return results[0]
         counts = Counter(result.status for result in results)
+        tally = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
         sweep = SweepResult(
             status="pass" if counts.keys() <= {"pass", "no_failure"} else "fail",
             name=self._request.sweep,
-            detail=", ".join(f"{count} {status}" for status, count in counts.most_common()),
+            detail=f"Of the jobs of {self._request.sweep}: {tally}.",
             jobs=[
                 SweepRow(
                     name=row.job.name,

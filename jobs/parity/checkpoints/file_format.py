@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.text import encoding_of, open_bytes
+from ksect.jobs.parity.text_file import first_bytes
 
 FileFormat = Literal["safetensors", "torch", "old_torch", "json"]
 
 # Before version 1.6, torch.save began by pickling this number.
 _OLD_TORCH_MARK = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")
-_HTML = re.compile(r"<(!doctype|!--|html|head|body|title|meta|h1|\?xml)", re.IGNORECASE)
 # A list of parameters in protobuf: the first has a name, then a tensor with dimensions and a type.
 _MINDSPORE = re.compile(
     rb"\x0a[\x80-\xff]{0,4}[\x01-\x7f]\x0a.{2,300}?\x12.{1,60}?(B?Float|U?Int|Bool|str)", re.DOTALL
@@ -27,10 +26,7 @@ def unsupported_distcp(path: Path) -> KsectError:
 
 
 def file_format(path: Path) -> FileFormat:
-    if path.exists() and not path.is_file() and not path.is_dir():
-        raise KsectError(f"{path}: is a pipe or a device, not a file")
-    with open_bytes(path) as file:
-        head = file.read(512)
+    head = first_bytes(path)
     if path.suffix == ".distcp" or path.name == ".metadata":
         raise unsupported_distcp(path)
     if head.startswith(b"PK\x03\x04"):
@@ -40,13 +36,8 @@ def file_format(path: Path) -> FileFormat:
     if head[4:8] == bytes(4) and head[8:].lstrip().startswith(b"{"):
         return "safetensors"
 
-    text = head.decode(encoding_of(head), "replace").lstrip()
     if not head:
         raise KsectError(f"{path}: the file is empty (0 bytes): it was truncated or never written")
-    if text.startswith("version https://git-lfs"):
-        raise KsectError(f"{path}: is a Git LFS pointer, not the file itself; run `git lfs pull`")
-    if _HTML.match(text):
-        raise KsectError(f"{path}: is an HTML page, most likely the error page of a download")
     if path.suffix == ".mindir" or _MINDSPORE.match(head):
         raise KsectError(f"{path}: is a MindSpore checkpoint, {_CONVERT}")
     if head.startswith(b"GGUF"):

@@ -5,12 +5,13 @@ from pathlib import Path
 
 from ksect.orchestrator.report.document import Block, Cell, Table, Verbatim
 from ksect.orchestrator.results import PlanResult
+from ksect.orchestrator.titles import job_title
 
 
 def blocks(result: PlanResult, folder: Path | None) -> Iterator[Block]:
     rows: list[list[Cell]] = [
         [
-            Verbatim(" ".join([job.name, *(f"{k}={v}" for k, v in job.params.items())])),
+            Verbatim(job_title(job.name, job.params)),
             job.kind,
             job.detail,
         ]

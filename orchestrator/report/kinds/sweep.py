@@ -1,6 +1,5 @@
 """A sweep: one row for each job, and a grid for each matrix."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -19,6 +18,7 @@ from ksect.orchestrator.report.document import (
 )
 from ksect.orchestrator.report.wording import duration
 from ksect.orchestrator.results import SweepResult, SweepRow
+from ksect.orchestrator.titles import job_title, spell_params
 
 _GRID_COLUMNS = 12
 
@@ -35,7 +35,7 @@ def blocks(result: SweepResult, folder: Path | None) -> Iterator[Block]:
     rows: list[list[Cell]] = [
         [
             _linked(Status(row.status), row),
-            _linked(Verbatim(job_title(row)), row),
+            _linked(Verbatim(job_title(row.name, row.params)), row),
             row.result.detail or getattr(row.result, "message", None) or "",
         ]
         for row in result.jobs
@@ -45,16 +45,8 @@ def blocks(result: SweepResult, folder: Path | None) -> Iterator[Block]:
         yield Command("Carry on", result.resume)
 
 
-def job_title(row: SweepRow) -> str:
-    return f"{row.name} [{_params(row, list(row.params))}]" if row.params else row.name
-
-
 def _params(row: SweepRow, keys: Sequence[str]) -> str:
-    return ", ".join(f"{key}={_spelt(row.params.get(key))}" for key in keys)
-
-
-def _spelt(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+    return spell_params({key: row.params.get(key) for key in keys})
 
 
 def _linked(label: Verbatim | Status, row: SweepRow) -> Cell:

@@ -1,0 +1,38 @@
+"""Which values a run keeps out of its results and reports."""
+
+import json
+import os
+from collections.abc import Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from ksect.jobs.limits import KIB, MIB
+from ksect.orchestrator.config.job import Job
+from ksect.orchestrator.report.secrets import secret_values
+from ksect.orchestrator.run.folder import SECRETS, write_text
+
+
+def secrets_of(jobs: Iterable[Job], folder: Path | None = None) -> set[str]:
+    """Those of this environment, of the jobs' `env`, and of earlier starts in `folder`."""
+    environments = [job.config.test.env for job in jobs if hasattr(job.config, "test")]
+    secrets = set().union(*map(secret_values, [os.environ, *environments]))
+    for path in [folder / SECRETS, *folder.glob(f"jobs/*/{SECRETS}")] if folder else ():
+        with suppress(OSError, ValueError):
+            secrets.update(json.loads(path.read_bytes()))
+    return secrets
+
+
+def remember_printed(secrets: Collection[str], folder: Path) -> None:
+    """A report may be made again in a shell that lacks these variables.
+
+    Only what the logs hold anyway is written down.
+    """
+    printed: set[str] = set()
+    for log in folder.glob("trials/*/*.log") if secrets else ():
+        with suppress(OSError), log.open("rb") as file:
+            text = b""
+            while block := file.read(MIB):
+                text = text[-8 * KIB :] + block  # a secret may lie across two blocks
+                printed |= {secret for secret in secrets if os.fsencode(secret) in text}
+    if printed:
+        write_text(folder / SECRETS, json.dumps(sorted(printed)), private=True)
