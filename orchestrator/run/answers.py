@@ -154,6 +154,8 @@ class Answers:
     def _verdict_on(self, findings: Sequence[Finding]) -> str:
         names = [" together with ".join(self._ids[p] for p in f.patches) for f in findings]
         lead = "The culprit is" if len(names) == 1 else f"The {len(names)} culprits are"
+        if len(names) > 1 and any(len(finding.patches) > 1 for finding in findings):
+            return f"{lead}: {'; '.join(names)}."
         return f"{lead} {self._listed(names)}."
 
     def _on_baseline(self, answer: Answer) -> list[str]:
