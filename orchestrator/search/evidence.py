@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from ksect.jobs.subsets import Subset
-from ksect.jobs.verdict import Failure, Verdict
+from ksect.jobs.verdict import LACKING, UNFINISHED, Failure, Verdict
 from ksect.orchestrator.search.protocol import Outcome
 
 # How code fails when something that it uses is not there.
 _SOMETHING_MISSING = re.compile(
-    r"\b(?:(?:Import|ModuleNotFound|Name|Attribute|FileNotFound|Key|Type)Error|exit 127)\b"
+    rf"\b(?:(?:Import|ModuleNotFound|Name|Attribute|FileNotFound|Key|Type)Error|exit 127|{LACKING})\b"
 )
 
 
@@ -94,7 +94,7 @@ class Evidence:
     def _add(self, outcome: Outcome) -> None:
         subset, hole = outcome.subset, first_hole(outcome.subset)
         seen = Seen(
-            subset, outcome.verdict, outcome.failure, outcome.signature, _reach(outcome), hole
+            subset, outcome.verdict, outcome.failure, outcome.signature, reach_of(outcome), hole
         )
         self.seen.append(seen)
         self._by_length.setdefault(subset.bit_length(), []).append(seen)
@@ -109,11 +109,12 @@ def first_hole(subset: Subset) -> int:
     return (subset ^ (subset + 1)).bit_length() - 1
 
 
-def _reach(outcome: Outcome) -> Reach:
+def reach_of(outcome: Outcome) -> Reach:
     if outcome.verdict == "good":
         return Reach.PASS
-    if outcome.failure == "exit" and _SOMETHING_MISSING.search(outcome.signature):
-        return Reach.MISSING
+    # A launcher may hide a crash's exit status, and then only the missing output shows it.
+    if outcome.failure == "exit" or outcome.signature.startswith(UNFINISHED):
+        return Reach.MISSING if _SOMETHING_MISSING.search(outcome.signature) else Reach.CRASH
     return _REACH.get(outcome.failure, Reach.CRASH if outcome.verdict == "bad" else Reach.BUILD)
 
 

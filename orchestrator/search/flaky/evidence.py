@@ -8,7 +8,7 @@ import numpy as np
 
 from ksect.jobs.subsets import Subset, prefix
 from ksect.jobs.verdict import Failure
-from ksect.orchestrator.search.evidence import Reach, _reach
+from ksect.orchestrator.search.evidence import Reach, reach_of
 from ksect.orchestrator.search.protocol import Outcome
 
 Kind = tuple[Failure, str]  # a failure and its signature
@@ -20,8 +20,8 @@ _OTHER_FAILURES_TO_BELIEVE = 4
 _CHAINS_KEPT = 64
 
 
-def _reach_of(kind: Kind) -> Reach:
-    return _reach(Outcome(0, "bad", *kind))
+def _reach_of_kind(kind: Kind) -> Reach:
+    return reach_of(Outcome(0, "bad", *kind))
 
 
 @dataclass
@@ -48,7 +48,9 @@ class Tally:
     def _without(self, kind: Kind) -> int:
         """A trial that got further before it failed did not hide `kind`."""
         others = ((other, count) for other, count in self.bad.items() if other != kind)
-        return self.good + sum(n for other, n in others if _reach_of(other) > _reach_of(kind))
+        return self.good + sum(
+            n for other, n in others if _reach_of_kind(other) > _reach_of_kind(kind)
+        )
 
     def is_blocked(self, kind: Kind) -> bool:
         return bool(self.skipped or self.bad) and not self.tells_of(kind)
