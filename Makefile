@@ -30,5 +30,11 @@ lint: $(VENV)/.installed-dev
 test: lint
 	$(VENV)/bin/pytest
 
-bench: $(VENV)/.installed-dev
+# Apart from ksect's own packages, because picire needs an old setuptools.
+$(VENV)/peers/.installed: tests/benchmarks/peers/requirements.txt | $(VENV)/.installed
+	$(VENV)/bin/python -m venv $(VENV)/peers
+	$(VENV)/peers/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: $(VENV)/.installed-dev $(VENV)/peers/.installed
 	$(VENV)/bin/python -m tests.benchmarks $(ROWS)

@@ -1,11 +1,11 @@
 """The flaky search in a seeded simulation: trial times, wrong names, calibration, decision time.
 
-python -m tests.benchmarks.flaky [--cases N]
+python -m tests.benchmarks.flaky [CASES]
 """
 
-import argparse
 import random
 import statistics
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from scipy.stats import binomtest
 from ksect.jobs.subsets import Subset
 from ksect.orchestrator.search.flaky.search import FlakySearch
 from ksect.orchestrator.search.protocol import Outcome, Problem
+from tests.benchmarks.measure import MET, table
 from tests.simulation import Run, simulate
 
 MAX_TRIALS = 500
@@ -127,60 +128,37 @@ def decision_times(size: int = 100_000, workers: int = 256) -> list[tuple[int, f
     return times
 
 
-def print_row(row: Row, cases: list[Case]) -> bool:
+def _row_cells(row: Row, cases: list[Case]) -> list[object]:
     mean = statistics.mean(case.run.elapsed for case in cases)
     trials = statistics.mean(case.run.trials for case in cases)
     innocent = sum(case.innocent for case in cases)
+    wrong = sum(case.wrong for case in cases)
     unanswered = sum(not case.answered for case in cases)
     holds = mean <= (row.goal or mean) and at_most(0.01, innocent, len(cases))
-    print(
-        f"{row.name:34}{mean:12.2f}{row.goal or '':>6}{trials:8.1f}{innocent:10}"
-        f"{sum(case.wrong for case in cases):7}{unanswered:14}  {'ok' if holds else 'MISSED'}",
-        flush=True,
-    )
-    return holds
+    counts = f"{trials:.1f}", innocent, wrong, unanswered
+    return [row.name, f"{mean:.2f}", row.goal or "", *counts, MET[holds]]
 
 
-def print_calibration(row: Row, confidence: float, cases: list[Case]) -> bool:
+def _calibration_cells(row: Row, confidence: float, cases: list[Case]) -> list[object]:
     answered = [case for case in cases if case.answered]
     wrong = sum(case.wrong for case in answered)
     stated = statistics.mean(case.run.answer.confidence for case in answered)
     holds = at_most(1 - confidence, wrong, len(answered))
-    print(
-        f"{row.name:34}{confidence:6}{stated:13.4f}{1 - wrong / len(answered):8.4f}"
-        f"  {'ok' if holds else 'MISSED'}",
-        flush=True,
-    )
-    return holds
+    return [row.name, confidence, f"{stated:.4f}", f"{1 - wrong / len(answered):.4f}", MET[holds]]
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", type=int, default=1000, help="for each row")
-    count = parser.parse_args().cases
+def main(count: int) -> None:
+    cases = {row: run_cases(row, count) for row in NOISY_ROWS + OTHER_ROWS}
+    print(f"{count} cases a row; 256 patches, 8 workers and find: all, unless the row says\n")
+    head = ["Case", "Trial times", "Goal", "Trials", "Innocent", "Wrong", "Inconclusive", "Met"]
+    print(table(head, [_row_cells(row, found) for row, found in cases.items()]), end="\n\n")
 
-    print(f"{count} cases a row; 256 patches, 8 workers and find: all, unless the row says")
-    print(f"{'':34} trial times  goal  trials  innocent  wrong  inconclusive")
-    cases, holds = {}, []
-    for row in NOISY_ROWS + OTHER_ROWS:
-        cases[row] = run_cases(row, count)
-        holds.append(print_row(row, cases[row]))
-
-    print(f"\n{'calibration':34} asked  mean stated   right")
+    calibration = []
     for row in NOISY_ROWS:
-        holds.append(print_calibration(row, 0.95, run_cases(row, count, 0.95)))
-        holds.append(print_calibration(row, 0.99, cases[row]))
-
-    times = decision_times()
-    seconds = [spent for _, spent in times]
-    holds.append(max(seconds) < 0.1)
-    print(
-        f"\n100,000 patches, 256 workers: {len(times)} decisions, on up to {times[-1][0]} outcomes;"
-        f" median {statistics.median(seconds) * 1000:.1f} ms, most {max(seconds) * 1000:.1f} ms"
-        f" of CPU, goal 100 ms  {'ok' if holds[-1] else 'MISSED'}"
-    )
-    return 0 if all(holds) else 1
+        calibration.append(_calibration_cells(row, 0.95, run_cases(row, count, 0.95)))
+        calibration.append(_calibration_cells(row, 0.99, cases[row]))
+    print(table(["Case", "Asked", "Mean stated", "Right", "Met"], calibration))
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

@@ -135,14 +135,6 @@ def main(cases):
         held = with_uneven_trials(size, workers, cases, barrier=True)
         print(f"| {size} | {workers} | {free:.2f} | {held:.2f} |")
 
-    print("\nCPU time per decision in ms, 100,000 patches, 256 workers\n")
-    print("| Case | Strategy | Mean | 99th percentile | Worst |\n" + "|---" * 5 + "|")
-    for case, make_world in [("one culprit", culprits(1)), ("three culprits", culprits(3))]:
-        for strategy in ("kary", "pooled"):
-            ms = [1000 * seconds for seconds in decision_seconds(make_world, strategy)]
-            high = ms[len(ms) * 99 // 100]
-            print(f"| {case} | {strategy} | {mean(ms):.1f} | {high:.1f} | {ms[-1]:.1f} |")
-
 
 if __name__ == "__main__":
     main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)

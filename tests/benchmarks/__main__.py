@@ -1,0 +1,77 @@
+"""Run the benchmarks and print the tables of docs/performance.md: make bench ROWS="git drafts"."""
+
+import argparse
+import os
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.benchmarks import checks, flaky, growth, overhead, races, scaling, search
+from tests.benchmarks.measure import Row, table, table_line
+
+
+def simulation(folder):
+    search.main(1000)
+    print()
+    flaky.main(1000)
+
+
+# Each takes a scratch folder. The first two groups yield rows, and the last prints its own tables.
+SLEEPING = [races.git, races.pooled, races.picire, races.bayesect, races.small_list, races.sweep]
+BUSY = [
+    races.bayesect_simulated,
+    overhead.instant,
+    overhead.gpt2,
+    overhead.workspace,
+    overhead.decisions,
+    overhead.planning,
+    overhead.many_checks,
+    checks.inspect,
+    checks.checkpoints,
+    checks.tokenizers,
+    checks.drafts,
+]
+TABLES = [growth.growth, scaling.workers, simulation]
+
+
+def run(benchmark):
+    began, load = time.monotonic(), os.getloadavg()[0]
+    with tempfile.TemporaryDirectory(prefix="bench-") as folder:
+        rows = list(benchmark(Path(folder)) or ())
+    spent = time.monotonic() - began
+    print(f"{benchmark.__name__}: {spent:.0f} s, from a load of {load:.1f}", file=sys.stderr)
+    return rows
+
+
+def show(rows):
+    for row in rows:
+        print(table_line(row.cells()), flush=True)
+
+
+def main():
+    names = [benchmark.__name__ for benchmark in SLEEPING + BUSY + TABLES]
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(names)}; default: all")
+    wanted = parser.parse_args().rows or names
+    if unknown := set(wanted).difference(names):
+        parser.error(f"no row is called {min(unknown)}; there are {', '.join(names)}")
+    sleeping, busy, tables = (
+        [benchmark for benchmark in group if benchmark.__name__ in wanted]
+        for group in (SLEEPING, BUSY, TABLES)
+    )
+    if sleeping or busy:
+        print(table(Row.HEAD, []))
+    with ThreadPoolExecutor(len(SLEEPING)) as threads:
+        for rows in threads.map(run, sleeping):
+            show(rows)
+    for benchmark in busy:
+        show(run(benchmark))
+    for benchmark in tables:
+        print(flush=True)
+        run(benchmark)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""The parity checks beside the scripts that they replace. Files are in the page cache."""
+
+import math
+import os
+from functools import partial
+
+from tests.benchmarks import inputs
+from tests.benchmarks.measure import Row, faster, in_turns, ksect, peer, seconds, timed, within
+
+TOKENIZERS = "openai-community/gpt2", "google-bert/bert-base-uncased"
+
+
+def inspect(folder):
+    """Neither side reads past the header, so the file may be sparse."""
+    path = inputs.checkpoint(folder / "model.safetensors", 640, 4096, sparse=True)
+    ours, theirs = in_turns(
+        5,
+        partial(ksect, "inspect", path, cwd=folder),
+        partial(peer, "headers.py", path, cwd=folder),
+    )
+    assert theirs[0].json["tensors"] == 640 and theirs[0].json.items() <= ours[0].json.items()
+    yield faster("`inspect` of a 20 GiB file", seconds(ours), "`safe_open`", seconds(theirs), 4)
+
+
+def checkpoints(folder):
+    a, same, other = (
+        inputs.checkpoint(folder / f"{name}.safetensors", 64, 4096, noise)
+        for name, noise in (("a", 0), ("same", 0), ("other", 1e-3))
+    )
+    os.sync()
+    compare = partial(ksect, "compare", "checkpoints", a, cwd=folder)
+    ours, theirs = in_turns(5, partial(compare, same), partial(timed, "cmp", a, same, cwd=folder))
+    yield within("Two equal 2 GiB BF16 checkpoints", seconds(ours), "`cmp`", seconds(theirs), 1.5)
+
+    ours, theirs = in_turns(
+        3, partial(compare, other, status=1), partial(peer, "torch_loop.py", a, other, cwd=folder)
+    )
+    found = {tensor["name"]: tensor for tensor in ours[0].json["different"]}
+    assert found.keys() == theirs[0].json.keys() and len(found) == 64
+    for name, figures in theirs[0].json.items():
+        for key, value in figures.items():
+            assert math.isclose(float(found[name][key]), value, rel_tol=1e-4), (name, key, value)
+    work = "The same, every tensor different"
+    yield faster(work, seconds(ours), "a torch loop", seconds(theirs), 6)
+    mib, peer_mib = (max(run.mib for run in runs) for runs in (ours, theirs))
+    sides = f"{mib:,.0f} MiB", f"a torch loop: {peer_mib:,.0f} MiB"
+    yield Row("The same, peak memory", *sides, "", "under 1 GiB", mib < 1024, len(ours))
+
+
+def saved_tokenizers(folder):
+    """As folders, so that no side waits for the hub."""
+    from transformers import AutoTokenizer
+
+    for name in TOKENIZERS:
+        AutoTokenizer.from_pretrained(name).save_pretrained(folder / name)
+    return [folder / name for name in TOKENIZERS]
+
+
+def tokenizers(folder):
+    pair, data = saved_tokenizers(folder), inputs.texts(folder / "texts.jsonl", 100_000)
+    ours, theirs = in_turns(
+        3,
+        partial(ksect, "compare", "tokenizers", *pair, "--data", data, cwd=folder, status=1),
+        partial(peer, "encode_loop.py", *pair, data, cwd=folder),
+    )
+    assert theirs[0].json.items() <= ours[0].json.items()
+    work = "`compare tokenizers`, 100,000 records"
+    yield faster(work, seconds(ours), "an `encode` loop", seconds(theirs), 2)
+
+
+def drafts(folder):
+    a, b = inputs.drafts(folder / "a.pt", 100_000), inputs.drafts(folder / "b.pt", 100_000, 0.02)
+    ours, theirs = in_turns(
+        3,
+        partial(ksect, "compare", "drafts", a, b, cwd=folder, status=1),
+        partial(peer, "drafts_loop.py", a, b, cwd=folder),
+    )
+    assert all(part.items() <= ours[0].json[key].items() for key, part in theirs[0].json.items())
+    work = "`compare drafts`, 100,000 blocks"
+    yield within(work, seconds(ours), "a plain loop", seconds(theirs), 1.2)

@@ -1,0 +1,202 @@
+"""The time to an answer beside the peers, with trials that sleep. These rows may overlap."""
+
+import json
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from statistics import mean, median
+
+from tests.benchmarks import flaky
+from tests.benchmarks.measure import PEERS, PEERS_BIN, Row, faster, peer, spread, timed, within
+from tests.benchmarks.sleeping import (
+    culprits_in,
+    flag,
+    flags_of,
+    history,
+    patch_list,
+    run_sleeping,
+)
+from tests.orchestrator.search.world import World, fault
+from tests.workspaces import write
+
+REPEATS = 3
+CONFIDENCE = 0.99
+# The fastest of those tried: see docs/performance.md.
+PICIRE = ["--parallel", "--jobs", 8, "--granularity", 8, "--combine-loops"]
+BAYESECT_PRIORS = {"--alpha-new": 0.5, "--beta-new": 0.5, "--alpha-old": 0.5, "--beta-old": 0.5}
+
+_LANES = threading.Semaphore(2)  # more runs at once would delay each other's rounds
+
+
+def race(ours, theirs, folder):
+    """Each side's results for each seed. The peers need next to no CPU, so they all run at once."""
+
+    def attempt(side, seed):
+        return side(folder / f"{side.__name__}-{seed}", random.Random(seed))
+
+    with ThreadPoolExecutor(REPEATS) as threads:
+        peers = [threads.submit(attempt, theirs, seed) for seed in range(REPEATS)]
+        return [attempt(ours, seed) for seed in range(REPEATS)], [run.result() for run in peers]
+
+
+def bisect(folder, workers, *arguments):
+    with _LANES:
+        run = run_sleeping("bisect", folder / "out", "--workers", workers, *arguments)
+    return run, culprits_in(run.process.json)
+
+
+def bisect_history(folder, *options):
+    source = ["--git", "good..bad", "--source", folder / "repository"]
+    return bisect(folder, 16, *options, *source, "--", "bash", "test.sh")
+
+
+def bisect_list(folder, size, faults, seconds, workers, **search):
+    run, named = bisect(folder, workers, patch_list(folder, size, faults, seconds, search=search))
+    assert named == flags_of(faults) and run.process.json["complete"]
+    return run
+
+
+def whole(runs):
+    return [run.process.seconds for run in runs]
+
+
+def beside_simulation(work, runs, **settings):
+    simulated = [
+        10 * World(1024, fault(random.Random(seed).randrange(1024))).search(16, **settings).elapsed
+        for seed in range(REPEATS)
+    ]
+    real = [run.from_first_trial for run in runs]
+    return within(f"From all actors ready to the answer, {work}", real, "simulated", simulated, 1.1)
+
+
+def git(folder):
+    def ours(folder, rng):
+        culprit = history(folder / "repository", 1024, rng.randrange(1024), 10)
+        run, named = bisect_history(folder)
+        assert named == [[culprit]]
+        return run
+
+    def theirs(folder, rng):
+        culprit = history(folder, 1024, rng.randrange(1024), 10)
+        run = timed("bash", PEERS / "git_bisect.sh", cwd=folder)
+        assert run.stdout.strip() == culprit
+        return run.seconds
+
+    runs, peers = race(ours, theirs, folder)
+    work = "1,024 commits, one culprit, 10 s trials, 16 workers"
+    yield faster(work, whole(runs), "`git bisect run`", peers, 2)
+    yield beside_simulation("1,024 commits", runs, find="first")
+
+
+def pooled(folder):
+    def ours(folder, rng):
+        return bisect_list(folder, 1024, [[rng.randrange(1024)]], 10, 16, strategy="pooled")
+
+    def theirs(folder, rng):
+        patch_list(folder, 1024, [[culprit := rng.randrange(1024)]], 10)
+        run = peer("serial_search.py", cwd=folder)
+        assert run.stdout.strip() == flag(culprit)
+        return run.seconds
+
+    runs, peers = race(ours, theirs, folder)
+    work = "1,024 independent patches, `pooled`, 10 s trials, 16 workers"
+    yield faster(work, whole(runs), "serial search", peers, 3.5)
+    yield beside_simulation("`pooled`", runs, strategy="pooled")
+
+
+def picire(folder):
+    def faults(rng):
+        first, second, *pair = rng.sample(range(256), 4)
+        return [[first], [second], pair]
+
+    def ours(folder, rng):
+        return bisect_list(folder, 256, faults(rng), 5, 8)
+
+    def theirs(folder, rng):
+        patch_list(folder, 256, hidden := faults(rng), 5)
+        run = peer("picire_each.py", PEERS_BIN / "picire", *PICIRE, cwd=folder)
+        assert run.json == flags_of(hidden)
+        return run.seconds, len((folder / "started").read_text())
+
+    runs, peers = race(ours, theirs, folder)
+    times, counts = zip(*peers, strict=True)
+    work = "256 patches, two culprits and a pair, 5 s trials, 8 workers"
+    yield faster(work, whole(runs), "`picire`", times, 3)
+    trials = [len(run.trials) for run in runs]
+    ratios = [their / our for our, their in zip(trials, counts, strict=True)]
+    sides = spread(trials, ""), f"`picire`: {spread(counts, '')}", spread(ratios, "x fewer")
+    yield Row("The same, trials started", *sides, "fewer", median(ratios) > 1, REPEATS)
+
+
+def bayesect(folder):
+    """Either side may be wrong by chance, so right answers are counted, also in simulation."""
+
+    def ours(folder, rng):
+        culprit = history(folder / "repository", 1024, rng.randrange(1024), 10, false_failures=10)
+        settings = ["--set", "search.flaky=true", "--set", f"search.confidence={CONFIDENCE}"]
+        run, named = bisect_history(folder, *settings)
+        return run.process.seconds, named == [[culprit]]
+
+    def theirs(folder, rng):
+        culprit = history(folder, 1024, rng.randrange(1024), 10, false_failures=10)
+        priors = " ".join(f"{option} {value}" for option, value in BAYESECT_PRIORS.items())
+        steps = ["start --old good --new bad", f"beta_priors {priors}"]
+        steps += [f"run --confidence {CONFIDENCE} bash test.sh"]
+        script = " && ".join(f'"$0" {step}' for step in steps)
+        run = timed("bash", "-c", script, PEERS_BIN / "git-bayesect", cwd=folder)
+        return run.seconds, f"converged to {culprit[:10]}" in run.stdout
+
+    (times, right), (peer_times, peer_right) = (
+        zip(*side, strict=True) for side in race(ours, theirs, folder)
+    )
+    work = f"1,024 commits, 10% false failures, 10 s trials, 16 workers, confidence {CONFIDENCE}"
+    yield faster(work, times, "`git_bayesect`", peer_times, 4)
+    yield _as_often("The same, right answers", sum(right), sum(peer_right), REPEATS)
+
+
+def bayesect_simulated(folder, cases=1000):
+    row = flaky.Row("beside git_bayesect", 0.1, 0.0, size=1024, workers=16, find="first")
+    ours = flaky.run_cases(row, cases, CONFIDENCE)
+    arguments = cases, 1024, CONFIDENCE, *BAYESECT_PRIORS.values()
+    theirs = timed(PEERS_BIN / "python", PEERS / "bayesect_model.py", *arguments, cwd=folder).json
+    rounds = mean(case.run.elapsed for case in ours)
+    ratio = theirs["trials"] / rounds
+    sides = f"{rounds:.2f}", f"`git_bayesect`: {theirs['trials']:.2f}", f"{ratio:.2f}x faster"
+    work = "1,024 commits, 10% false failures, simulated"
+    yield Row(f"{work}: mean trial times", *sides, "4x faster", ratio >= 4, cases)
+    right = sum(case.named == case.culprits for case in ours)
+    yield _as_often("The same, right answers", right, theirs["right"], cases)
+
+
+def _as_often(work, ours, theirs, count):
+    sides = f"{ours:,} of {count:,}", f"`git_bayesect`: {theirs:,} of {count:,}"
+    return Row(work, *sides, "", "as often", ours >= theirs, count)
+
+
+def _in_trial_times(work, runs, seconds, goal):
+    rounds = [run.rounds(seconds) for run in runs]
+    ours = f"{max(rounds)} rounds in {spread(whole(runs), ' s')}"
+    return Row(work, ours, "", "", f"{goal} trial times", max(rounds) <= goal, len(runs))
+
+
+def small_list(folder):
+    places = random.Random(0).sample(range(196), REPEATS)
+    runs = [bisect_list(folder / str(place), 196, [[place]], 5, 8) for place in places]
+    yield _in_trial_times("196 patches, one culprit, 5 s trials, 8 workers", runs, 5, 4)
+
+
+def sweep(folder):
+    places = random.Random(0).sample(range(256), 8)
+    configs = [patch_list(folder / str(place), 256, [[place]], 5) for place in places]
+    jobs = [{"name": path.parent.name, "kind": "bisect", "config": str(path)} for path in configs]
+    write(folder, {"sweep.yaml": json.dumps({"name": "eight", "jobs": jobs})})
+    with _LANES:
+        run = run_sleeping("sweep", folder / "out", "sweep.yaml", "--workers", 8, status=1)
+    for place, job in zip(places, run.process.json["jobs"], strict=True):
+        alone = bisect_list(folder / f"alone-{place}", 256, [[place]], 0, 8).process.json
+        assert culprits_in(job["result"]) == culprits_in(alone)
+        assert all(job["result"][key] == alone[key] for key in ("remove", "complete", "suspects"))
+    times = run.process.seconds / 5
+    ours = f"{run.process.seconds:.1f} s, {times:.1f} trial times"
+    work = "A sweep of 8 bisections of 256 patches, 5 s trials, 8 workers"
+    yield Row(work, ours, "", "", "16 trial times", times <= 16, 1)
