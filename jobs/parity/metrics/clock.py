@@ -31,11 +31,11 @@ class Clock:
             return Reading(
                 style, self._across_epochs(step, epoch), False, metrics if proper else {}
             )
-        if not proper:
-            return None
         # Trainer's epochs are fractions, some of which are whole.
         if epoch is not None and style in ("pairs", "table"):
-            return Reading(style, epoch, False, metrics)
+            return Reading(style, epoch, False, metrics if proper else {})
+        if not proper:
+            return None
         return Reading(style, self._count(proper, rank), True, metrics)
 
     def _count(self, names: set[str], rank: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ksect.jobs.parity.metrics.curves import Values
 from ksect.jobs.parity.metrics.names import STEPS, key_of, speaks_of_learning
-from ksect.jobs.parity.metrics.numbers import NUMBER, json_number, to_number
+from ksect.jobs.parity.metrics.numbers import NO_VALUE, NUMBER, json_number, to_number
 
 _WRAPPER = r"(?:[a-z][\w.]{0,30}\(\[?|\[)?"  # tensor(2.5), np.float32(2.5), [2.5]
 _WORD = r"[^\W\d][\w./@-]{0,80}"
@@ -18,6 +18,7 @@ _PAIR = re.compile(
     r"(?!(?<=nan) iterations)"  # Megatron's `number of nan iterations: 0`
     rf"(?: ?(?P<unit>{_UNIT})(?![\w/:=])|(?![^\W_]|[.,:]\d))"
 )
+_BLANK_LOSS = re.compile(rf"(?i:loss)(?:[\s:=]{{1,40}}{NO_VALUE}|\s?[:=]\s{{0,40}}(?:[|,]|$))")
 _COUNTER = re.compile(
     r"(?<![a-z_./-])(?<!per )(?P<name>(?:global[ _]?|train[_/])?step|iteration|iter|update|batch"
     r"|epoch)\s*(?:[:=#]\s*)?(?:[\[(]\s*)?(?P<number>\d{1,3}(?:,\d{3})+|\d{1,18})(?!\.?\d)"
@@ -66,10 +67,14 @@ def _entry(
     # What comes before the step is mostly the logger's: a date, a process id, a line number.
     pairs = [pair for pair in _pairs(before) if _is_wanted(pair[0], asked)]
     pairs += [pair for text in after for pair in _pairs(text)]
-    if not any(_is_wanted(name, asked) for name, _ in pairs):
+    is_blank = not any(_is_wanted(name, asked) for name, _ in pairs)
+    if is_blank and not _BLANK_LOSS.search(line, start, end):
         return
     phase = next(filter(None, (_PHASE.search(text[-40:]) for text in [before, *after[:-1]])), None)
     steps = {name: float(found["number"].replace(",", "")) for name, found in counters.items()}
+    if is_blank:  # `step 1 loss None`: the run was at this step, so it did not start later
+        yield from [] if phase else [steps]
+        return
     values: Values = {}
     for name, value in pairs:
         if phase and not name.lower().startswith(phase[1].lower()):

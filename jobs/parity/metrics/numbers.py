@@ -7,6 +7,8 @@ NUMBER = (
     r"[-+\N{MINUS SIGN}]?(?:(?:\d+(?:,\d+)*(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
     r"|(?i:nan|inf(?:inity)?))"
 )
+# What a program prints where it has no number.
+NO_VALUE = r"(?i:none|null|nil|undefined|n/?a|--?)(?![\w.])"
 
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d*)?")
 _GROUPED_BY_POINTS = re.compile(r"[-+]?[1-9]\d{0,2}(?:\.\d{3})+,\d*")

@@ -8,6 +8,7 @@ from ksect.jobs.parity.metrics.curves import Reading, Style, Values
 from ksect.jobs.parity.metrics.lines import from_dictionary, from_pairs, from_pattern
 from ksect.jobs.parity.metrics.model import MetricOptions
 from ksect.jobs.parity.metrics.names import UNNAMED, key_of
+from ksect.jobs.parity.metrics.numbers import NO_VALUE
 from ksect.jobs.parity.metrics.tables import Header, MalformedRow, bare_row, header_in
 
 # What torchrun, mpirun, srun and Ray put before a rank's lines.
@@ -16,6 +17,7 @@ _RANK = re.compile(
     r"|\(\w+ pid=\d+[^()]{0,40}\))\s*",
     re.IGNORECASE,
 )
+_BLANK_BARE_ROW = re.compile(rf"\s*(\d{{1,18}})[\s,;]+{NO_VALUE}\s*")
 # Many a sentence looks like a header. Trying it on every later line would slow a big log down.
 _MOST_LINES_BEFORE_A_ROW = 1000
 
@@ -93,6 +95,8 @@ class Stream:
     def _bare(self, line: str) -> Sequence[Reading]:
         row = bare_row(line)
         if row is None:
+            if blank := _BLANK_BARE_ROW.fullmatch(line):
+                return [Reading("table", int(blank[1]), False, {})]
             self._has_text = self._has_text or line[:1] not in ("", "#")
             return ()
         step, value = row

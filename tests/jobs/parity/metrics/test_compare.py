@@ -77,6 +77,11 @@ def test_a_vanished_field_fails(tmp_path, gone, names):
     "b",
     [
         "step,loss\n1,\n2,0.5\n",
+        "epoch,loss\n1,\n2,0.5\n",
+        "step 1 loss None\nstep 2 loss 0.5\n",
+        "step 1 | loss: N/A | 3 ms\nstep 2 | loss: 0.5 | 3 ms\n",
+        "epoch 1 loss=\nepoch 2 loss=0.5\n",
+        "1 None\n2 0.5\n",
         '{"step": 1, "loss": null}\n{"step": 2, "loss": 0.5}\n',
         '{"loss": {"values": {"1": null, "2": 0.5}}}',
     ],
