@@ -16,7 +16,13 @@ from ksect.jobs.parity.checkpoints.model import (
     TensorType,
 )
 from ksect.jobs.parity.checkpoints.reader import read_checkpoint
-from ksect.jobs.parity.checkpoints.tensor import Checkpoint, Tensor, listed, top_prefix
+from ksect.jobs.parity.checkpoints.tensor import (
+    Checkpoint,
+    Tensor,
+    listed,
+    tensor_count,
+    top_prefix,
+)
 from ksect.jobs.parity.checkpoints.values import Pairs, measure
 from ksect.jobs.parity.mapper import Mapper, in_process
 
@@ -51,10 +57,11 @@ def compare(
         notes.append(f"Packed values are compared as bytes, with no tolerance: {listed(packed)}.")
 
     failures = "; ".join(_failures(only_in_a, only_in_b, mismatched, different, len(common)))
+    outcome = failures or _agreement(len(common), list(values.values()), options)
     counts_a, counts_b = Counter(map(top_prefix, in_a)), Counter(map(top_prefix, in_b))
     return CheckpointsResult(
         status="fail" if failures else "pass",
-        detail=failures or _agreement(len(common), list(values.values()), options),
+        detail=f"{outcome[0].upper()}{outcome[1:]}.",
         notes=notes,
         a=str(a),
         b=str(b),
@@ -102,10 +109,6 @@ def _worst_first(difference: Difference) -> tuple[int, float]:
     return (0, 0.0) if math.isnan(difference.max_abs) else (1, -difference.max_abs)
 
 
-def _tensors(count: int) -> str:
-    return "1 tensor" if count == 1 else f"{count:,} tensors"
-
-
 def _failures(
     only_in_a: list[str],
     only_in_b: list[str],
@@ -117,27 +120,27 @@ def _failures(
         worst = different[0]
         size = "NaN against a number" if math.isnan(worst.max_abs) else f"by {worst.max_abs:.3g}"
         yield (
-            f"values differ in {len(different):,} of {_tensors(common_count)}, most in "
+            f"values differ in {len(different):,} of {tensor_count(common_count)}, most in "
             f"{worst.name} ({size}; {worst.count:,} of {worst.elements:,} elements differ)"
         )
     if mismatched:
         one = mismatched[0]
         yield (
-            f"shape or dtype differs in {_tensors(len(mismatched))} "
+            f"the shape or dtype differs in {tensor_count(len(mismatched))} "
             f"({one.name}: {one.a.dtype} {one.a.shape} against {one.b.dtype} {one.b.shape})"
         )
     for side, names in (("A", only_in_a), ("B", only_in_b)):
         if names:
-            yield f"{_tensors(len(names))} only in {side} ({listed(names)})"
+            yield f"only {side} has {listed(names)} ({tensor_count(len(names))})"
 
 
 def _agreement(count: int, within_tolerance: list[Difference], options: CheckpointOptions) -> str:
     if options.keys_only:
-        return f"names, shapes and dtypes match in {_tensors(count)}; values were not compared"
+        return f"names, shapes and dtypes match in {tensor_count(count)}; values were not compared"
     if not within_tolerance:
-        return f"values are equal in {_tensors(count)}"
+        return f"values are equal in {tensor_count(count)}"
     worst = min(within_tolerance, key=_worst_first)
     return (
-        f"values are within tolerance in {_tensors(count)}; the largest error is "
+        f"values are within tolerance in {tensor_count(count)}; the largest error is "
         f"{worst.max_abs:.3g}, in {worst.name}"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import get_args
 
 from ksect.jobs.parity.checkpoints.reader import read_checkpoint
-from ksect.jobs.parity.checkpoints.tensor import top_prefix
+from ksect.jobs.parity.checkpoints.tensor import tensor_count, top_prefix
 from ksect.jobs.parity.inspection.adapters import classify_adapter, is_adapter
 from ksect.jobs.parity.inspection.architectures import UNKNOWN
 from ksect.jobs.parity.inspection.model import Component, InspectOptions, InspectResult, TensorRow
@@ -35,8 +35,10 @@ def inspect(path: Path, options: InspectOptions, mapper: Mapper = in_process) ->
 
     elements = sum(tensor.elements for tensor in tensors.values())
     kind = "adapter" if adapter else "model"
-    subject = f"{kind} of unknown family" if family == UNKNOWN else f"{family} {kind}"
-    state = ", complete" if complete else f", missing {' and '.join(missing)}" if missing else ""
+    subject = f"This {kind} of unknown family" if family == UNKNOWN else f"This {family} {kind}"
+    state = ", and is complete" if complete else ""
+    if missing:
+        state = f", but no {' and no '.join(missing)}"
     rows = (
         TensorRow(
             name=name,
@@ -48,7 +50,7 @@ def inspect(path: Path, options: InspectOptions, mapper: Mapper = in_process) ->
         for name, tensor in tensors.items()
     )
     return InspectResult(
-        detail=f"{subject}{state}: {len(tensors):,} tensors, {elements:,} elements",
+        detail=f"{subject} has {tensor_count(len(tensors))} with {elements:,} elements{state}.",
         notes=checkpoint.notes,
         path=str(path),
         tensors=len(tensors),
