@@ -1,6 +1,7 @@
 """Base types of everything that users write (settings) and read (results)."""
 
 import math
+import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,7 +26,9 @@ def _finite_or_word(number: float) -> float | Literal["nan", "inf", "-inf"]:
 def resolve_path(path: str | Path, info: ValidationInfo) -> Path:
     """Make a path absolute, from the folder of the config file that is being read."""
     base: Path = (info.context or {}).get("base", Path())
-    return (base / Path(path).expanduser()).absolute()
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    return (base / os.path.expanduser(path)).absolute()
 
 
 # A float in a result. Strict JSON has no NaN or infinity, so those are written as words.

@@ -1,5 +1,6 @@
 """Where and how a request runs. None of it changes the answer."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,4 +16,4 @@ class RunOptions:
     def __post_init__(self) -> None:
         for name in ("out", "work_dir"):
             if path := getattr(self, name):
-                object.__setattr__(self, name, Path(path).expanduser().absolute())
+                object.__setattr__(self, name, Path(os.path.expanduser(path)).absolute())

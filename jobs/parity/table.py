@@ -12,15 +12,22 @@ from ksect.jobs.parity.drafts.model import DraftOptions, DraftsResult
 from ksect.jobs.parity.inspection.model import InspectOptions, InspectResult
 from ksect.jobs.parity.mapper import Mapper, in_process
 from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
-from ksect.jobs.parity.tokenizers.model import HUB_NAME, TokenizerOptions, TokenizersResult
+from ksect.jobs.parity.tokenizers.model import TokenizerOptions, TokenizersResult, is_hub_name
 
 
 def _folder_or_hub_name(value: str, info: ValidationInfo) -> str:
     path = resolve_path(value, info)
-    return value if HUB_NAME.fullmatch(value) and not path.exists() else str(path)
+    return value if is_hub_name(value, path) else str(path)
+
+
+def _png(path: Path) -> Path:
+    if path.suffix.lower() != ".png":
+        raise ValueError(f"{path}: the plot is a PNG file, so its name must end in .png")
+    return path
 
 
 Tokenizer = Annotated[str, AfterValidator(_folder_or_hub_name)]
+PlotFile = Annotated[UserPath, AfterValidator(_png)]
 
 
 class Check(Settings):
@@ -80,7 +87,7 @@ class DraftsCheck(_TwoFiles, DraftOptions):
 class MetricsCheck(_TwoFiles, MetricOptions):
     kind, result, function = "metrics", MetricsResult, "metrics.compare.compare"
 
-    plot: UserPath | None = None
+    plot: PlotFile | None = None
     """Draw the curves into this PNG file."""
 
 
@@ -91,7 +98,7 @@ class TokenizersCheck(Check, TokenizerOptions):
     """The reference: a hub name or a folder."""
     b: Tokenizer
     """What is compared with it."""
-    plot: UserPath | None = None
+    plot: PlotFile | None = None
     """Draw the histograms into this PNG file."""
 
     def inputs(self) -> list[Path | str]:

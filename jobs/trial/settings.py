@@ -12,7 +12,7 @@ from ksect.jobs.model import Settings, resolve_path
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
 from ksect.jobs.parity.drafts.model import DraftOptions
 from ksect.jobs.parity.metrics.model import MetricOptions
-from ksect.jobs.parity.tokenizers.model import HUB_NAME, TokenizerOptions
+from ksect.jobs.parity.tokenizers.model import TokenizerOptions, is_hub_name
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.values import (
     Command,
@@ -83,8 +83,7 @@ def _file_reference(value: str, info: ValidationInfo) -> str:
 
 
 def _tokenizer_reference(value: str, info: ValidationInfo) -> str:
-    is_hub_name = HUB_NAME.fullmatch(value) and not resolve_path(value, info).exists()
-    return value if is_hub_name else _file_reference(value, info)
+    return value if is_hub_name(value, resolve_path(value, info)) else _file_reference(value, info)
 
 
 Reference = Annotated[Word, Field(min_length=1), AfterValidator(_file_reference)]

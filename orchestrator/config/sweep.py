@@ -3,6 +3,7 @@
 import glob
 import itertools
 import math
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,6 +16,7 @@ from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Settings, UserPath
 from ksect.jobs.parity.table import CHECKS, Check
+from ksect.jobs.parity.tokenizers.model import is_hub_name
 from ksect.orchestrator.config.document import Document
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import typed_job
@@ -96,17 +98,18 @@ def _base_config(entry: SweepEntry, keys: Document) -> Mapping[str, Any]:
     base = Document.read(entry.config)
     if entry.kind not in CHECKS:
         return rebase(base.data, base.base)
-    return {
-        key: str(base.base / value) if _is_check_path(entry.kind, key, value, base.base) else value
+    return dict(base.data) | {
+        key: str(base.base / os.path.expanduser(value))
         for key, value in base.data.items()
+        if _is_check_path(entry.kind, key, value, base.base)
     }
 
 
 def _is_check_path(kind: str, key: str, value: Any, base: Path) -> bool:
     if not isinstance(value, str) or is_null(value):
         return False
-    if kind == "tokenizers" and key in ("a", "b"):  # or a hub name
-        return (base / value).exists()
+    if kind == "tokenizers" and key in ("a", "b"):
+        return not is_hub_name(value, base / value)
     return key in ("a", "b", "path", "data", "plot")
 
 
@@ -149,7 +152,7 @@ def _values(key: str, given: Any, keys: Document) -> list[Any]:
         if not _is_glob(item):
             values.append(item)
             continue
-        pattern = str(Path(item["glob"]).expanduser())
+        pattern = os.path.expanduser(item["glob"])
         matches = glob.glob(pattern, root_dir=keys.base, recursive=True)
         if not matches:
             raise KsectError(f"{place}: matrix.{key}: the glob {item['glob']!r} matches no file")

@@ -1,5 +1,6 @@
 """The config of `ksect bisect` and `ksect test`."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -141,7 +142,7 @@ def rebase(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
     def moved(value: Any) -> Any:
         if isinstance(value, list):
             return [moved(item) for item in value]
-        return str(base / Path(value).expanduser()) if isinstance(value, str) and value else value
+        return str(base / os.path.expanduser(value)) if isinstance(value, str) and value else value
 
     def walk(node: Any, path: tuple[str, ...]) -> Any:
         if isinstance(node, Mapping):

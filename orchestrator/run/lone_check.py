@@ -1,5 +1,7 @@
 """One parity check. Without an address it runs in this process, and pays for no Ray start."""
 
+import os
+
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.table import Check
@@ -16,6 +18,7 @@ def run_check(request: Request, options: RunOptions, watcher: Watcher, save: boo
     check = job.config
     assert isinstance(check, Check)
     check_out(options.out)
+    refuse_unwritable_plot(check)
     if options.address:
         from ksect.orchestrator.cluster.cluster import open_cluster
 
@@ -34,6 +37,18 @@ def run_check(request: Request, options: RunOptions, watcher: Watcher, save: boo
             raise
         watcher.warn(f"no run folder is kept: {error}")  # the answer is worth more
         return result
+
+
+def refuse_unwritable_plot(check: Check) -> None:
+    """Before the work, which may take an hour."""
+    if not (plot := check.plot_file):
+        return
+    nearest = next(path for path in (plot, *plot.parents) if os.path.exists(path))
+    if nearest.is_dir() == (nearest == plot):
+        cause = "it is a folder" if nearest == plot else f"{nearest} is not a folder"
+        raise KsectError(f"{plot}: cannot be written: {cause}")
+    if not os.access(nearest, os.W_OK):
+        raise KsectError(f"{plot}: cannot be written: {nearest} is read-only")
 
 
 def draw_plot(check: Check, result: Result) -> None:

@@ -27,6 +27,7 @@ from ksect.orchestrator.run import folder as run_folder
 from ksect.orchestrator.run.changes import Changed, refuse_changed_files
 from ksect.orchestrator.run.check_job import CheckJob
 from ksect.orchestrator.run.inputs import Inputs, Stager, load_inputs
+from ksect.orchestrator.run.lone_check import refuse_unwritable_plot
 from ksect.orchestrator.run.row import Row, Setting
 from ksect.orchestrator.run.run_secrets import secrets_of
 from ksect.orchestrator.run.saved import header_of, read_result, save_result
@@ -50,8 +51,11 @@ def load_all(request: Request, options: RunOptions) -> list[Loaded]:
     loaded: list[Loaded] = []
     for job in request.jobs:
         try:
-            is_check = isinstance(job.config, Check)
-            loaded.append(None if is_check else load_inputs(job, runs_privately(options.address)))
+            if isinstance(job.config, Check):
+                refuse_unwritable_plot(job.config)
+                loaded.append(None)
+            else:
+                loaded.append(load_inputs(job, runs_privately(options.address)))
         except KsectError as error:
             if request.sweep is None:
                 raise

@@ -32,7 +32,7 @@ class Source:
 
 def locate(name: str | Path, trust_remote_code: bool) -> Source:
     """Refuse what can be refused before the slow import of transformers."""
-    folder = Path(name).expanduser()
+    folder = Path(name)
     if isinstance(name, str) and HUB_NAME.fullmatch(name) and not folder.exists():
         return Source(name, trust_remote_code)
     if not folder.exists():

@@ -1,6 +1,8 @@
 """The options and the result of `compare tokenizers`."""
 
+import os
 import re
+from pathlib import Path
 from typing import Literal
 
 from pydantic import PositiveInt
@@ -8,6 +10,12 @@ from pydantic import PositiveInt
 from ksect.jobs.model import Number, Record, Result, Settings, UserPath
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+def is_hub_name(name: str, as_path: Path) -> bool:
+    """Beside a folder `out`, `out/tokenizer` is a folder that is missing, not a stranger's."""
+    nearest = as_path.parent if "/" in name else as_path
+    return bool(HUB_NAME.fullmatch(name)) and not os.path.lexists(nearest)
 
 
 class TokenizerOptions(Settings):

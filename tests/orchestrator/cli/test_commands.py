@@ -27,6 +27,10 @@ from tests.projects import list_project
         (["test", "bisect.yaml", "--only", "p111"], "no patch is called 'p111'"),
         (["resume", "src"], "not a run folder"),
         (["compare", "metrics", "gone.log", "gone.log"], "gone.log: no such file"),
+        (["compare", "metrics", "a", "b", "--plot", "loss.pdf"], "must end in .png"),
+        (["compare", "metrics", "a", "b", "--plot", "patches.txt/a.png"], "is not a folder"),
+        (["compare", "tokenizers", "src/gone", "src", "--data", "x"], "gone: no such folder"),
+        (["inspect", "~no-such-user/a", "--out", "~no-such-user/b"], "no such file"),
         (["compare", "drafts", "a", "b", "--min-agreement", "2"], "min_agreement"),
     ],
 )
