@@ -8,23 +8,20 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from ksect.jobs.errors import DiskFull, KsectError
 from ksect.jobs.model import Result
 from ksect.orchestrator.assignment import Assignment, Ended
 from ksect.orchestrator.cluster.cluster import WORKERS_WITHOUT_DEVICE, Cluster
+from ksect.orchestrator.cluster.worker import Worker
 from ksect.orchestrator.config.resources import describe
-from ksect.orchestrator.errors import Interrupted
+from ksect.orchestrator.errors import ClusterLost, Interrupted
 from ksect.orchestrator.progress import Progress, WorkerProgress
 from ksect.orchestrator.run.check_job import CheckJob
 from ksect.orchestrator.run.row import Row
 from ksect.orchestrator.run.signals import on_signals
 from ksect.orchestrator.run.trial_job import TrialJob
 from ksect.orchestrator.search.protocol import Probe
-
-if TYPE_CHECKING:
-    from ksect.orchestrator.cluster.worker import Worker
 
 _TICK_SECONDS = 0.25
 _START_TOGETHER_SECONDS = 5  # the first trials wait this long for the slowest worker
@@ -99,6 +96,8 @@ class Scheduler:
                 self._pool.rest(worker, "its disk is full")
             job.end(event)
         elif isinstance(event, _Checked):
+            if isinstance(event.outcome, ClusterLost):
+                raise event.outcome
             self._checking -= 1
             event.job.end(event.outcome)
 
@@ -163,14 +162,14 @@ class Scheduler:
                 worker.assign(assignment)
 
     def _taken_nodes(
-        self, job: TrialJob, pairs: Sequence[tuple[TrialJob, Probe, "Worker"]]
+        self, job: TrialJob, pairs: Sequence[tuple[TrialJob, Probe, Worker]]
     ) -> set[str]:
         """A test with a fixed port shares its node with no other trial."""
         active = [owner for trial, owner in self._owners.items() if trial.phase != "waiting"]
         active += [(other, worker) for other, _, worker in pairs]
         return {self._pool.name_of(worker) for other, worker in active if job.alone or other.alone}
 
-    def _may_start(self, claimed: Sequence["Worker"]) -> bool:
+    def _may_start(self, claimed: Sequence[Worker]) -> bool:
         """Trials that start together end together, and then the next ones are spaced best."""
         if not self._started_together and any(worker.ready for worker in claimed):
             self._first_ready = self._first_ready or time.monotonic()
@@ -182,7 +181,9 @@ class Scheduler:
         kinds = {describe(job.kit.resources): job.kit.resources for job in self._jobs}
         wanted = self._pool.limit if self._cluster.workers_given else WORKERS_WITHOUT_DEVICE
         self._pool.request_capacity(list(kinds.values()), wanted)
-        served = (self._pool.usable(r) or self._pool.can_grow_for(r) for r in kinds.values())
+        served = (
+            self._pool.usable(r) or self._cluster.nodes.can_grow_for(r) for r in kinds.values()
+        )
         if not kinds or self._owners or any(served):
             self._stranded_since = None
             return
@@ -212,7 +213,7 @@ class Scheduler:
         jobs = [row.progress() for row in self._rows]
         self._watcher.show(Progress(now - self._began, jobs, workers, self._sweep))
 
-    def _describe(self, worker: "Worker") -> WorkerProgress:
+    def _describe(self, worker: Worker) -> WorkerProgress:
         node = self._pool.name_of(worker)
         if not (trial := worker.assignment):
             return WorkerProgress(worker.number, node, "idle" if worker.ready else "starting")
@@ -225,8 +226,6 @@ class Scheduler:
     def _stop(self) -> None:
         """Whatever ended the run, keep the outcomes that came in meanwhile."""
         self._pool.close()
-        if not self._pool.abandoned:
-            self._check_runner.cancel()
         while not self._events.empty():
             if isinstance(event := self._events.get(), Ended):
                 with suppress(KsectError):

@@ -4,17 +4,21 @@ import json
 import os
 import sys
 
-from ksect.orchestrator.cluster.connection import connect
+from ksect.orchestrator.cluster.connection import private_folder, private_settings
 
 CPUS = 16
 
 if __name__ == "__main__":
-    os.environ["RAY_prestart_worker_first_driver"] = "0"  # noqa: SIM112
-    with connect("local", lambda cores: CPUS):
-        import ray
+    os.environ.update(private_settings(), RAY_prestart_worker_first_driver="0")
+    os.chdir("/")
+    import ray
 
-        names = ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")
-        joining = {name: os.environ[name] for name in names}
+    from ksect.orchestrator.cluster.gateway_process import OwnGateway
+
+    with private_folder() as folder:
+        OwnGateway().start_private(str(folder), CPUS, 1)
+        joining = {name: os.environ[name] for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")}
         print(json.dumps(joining | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}))
         sys.stdout.flush()
         sys.stdin.read()
+        ray.shutdown()

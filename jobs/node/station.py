@@ -43,6 +43,12 @@ class Site:
     def folder(self) -> Path:
         return work_root(self.work_dir) / (f"{self.name}-kept" if self.keep else self.name)
 
+    def clear(self) -> None:
+        """A worker that was just killed may hold the folder a moment longer."""
+        deadline = time.monotonic() + 3
+        while not clear_if_unused(self.folder) and time.monotonic() < deadline:
+            time.sleep(0.05)
+
 
 @dataclass(frozen=True)
 class Update:

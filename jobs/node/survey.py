@@ -2,9 +2,11 @@
 
 import hashlib
 import os
+import platform
 import shutil
 import sys
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 
 from ksect.jobs.node.folders import clear_abandoned, work_root
@@ -17,12 +19,19 @@ class Survey:
     problem: str | None  # why no workspace can be made there
 
 
-def code_digest() -> str:
-    """Tells builds of ksect apart that share a version number."""
-    package = Path(__file__).parent.parent
+def versions() -> dict[str, str]:
+    """Drivers of other releases call this too, so its name and keys must stay."""
+    ksect = f"{version('ksect')}+{_code_digest()}"
+    return {"python": platform.python_version(), "ray": version("ray"), "ksect": ksect}
+
+
+def _code_digest() -> str:
+    """Of the code that runs on nodes. Tells builds apart that share a version number."""
+    package = Path(__file__).parents[2]
     digest = hashlib.sha256()
-    for path in sorted(package.rglob("*.py")):
-        digest.update(path.read_bytes())
+    for folder in ("jobs", "orchestrator/cluster"):
+        for path in sorted((package / folder).rglob("*.py")):
+            digest.update(path.read_bytes())
     return digest.hexdigest()[:8]
 
 

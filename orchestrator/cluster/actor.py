@@ -1,13 +1,15 @@
 """The Ray actor that holds a trial's resources, and the environment it gives to commands."""
 
 import os
+import pickle
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import ray
 
-from ksect.jobs.node.station import Site, Station
-from ksect.jobs.node.survey import trial_path
+if TYPE_CHECKING:
+    from ksect.jobs.node.station import Site
 
 _RAY_FOLDER = str(Path(ray.__file__).parent)
 
@@ -31,14 +33,21 @@ def _node_environment() -> dict[str, str]:
     return environment
 
 
-class TrialActor(Station):
-    def __init__(self) -> None:
-        """Nothing can fail here, where Ray would bury the cause."""
+class TrialActor:
+    """A Station behind one method. Nothing can fail at its start, where Ray buries the cause."""
 
-    def open(self, site: Site, driver_environment: Mapping[str, str] | None) -> tuple[str, Path]:
+    def call(self, packed: bytes) -> bytes:
+        method, *arguments = pickle.loads(packed)
+        work = self._open if method == "open" else getattr(self._station, method)
+        return pickle.dumps(work(*arguments))
+
+    def _open(self, site: "Site", driver_environment: Mapping[str, str] | None) -> tuple[str, Path]:
         """Return the node's id and the workspace's path."""
+        from ksect.jobs.node.station import Station  # late, since the gateway has no use for it
+        from ksect.jobs.node.survey import trial_path
+
         environment = dict(driver_environment or _node_environment())
         environment |= {name: value for name, value in os.environ.items() if _names_devices(name)}
         environment["PATH"] = trial_path(environment.get("PATH", os.defpath))
-        super().__init__(site, environment)
-        return ray.get_runtime_context().get_node_id(), self.workspace()
+        self._station = Station(site, environment)
+        return ray.get_runtime_context().get_node_id(), self._station.workspace()

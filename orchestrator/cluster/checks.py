@@ -5,23 +5,25 @@ Comparing files where they lie is faster than moving them, and the driver's own 
 
 import itertools
 import os
+import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import ray
-
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
-from ksect.jobs.parity.mapper import Mapper, Part, Piece
+from ksect.jobs.parity.mapper import Part, Piece
 from ksect.jobs.parity.table import Check
-from ksect.orchestrator.cluster.nodes import Nodes, run_on, summary_of
+from ksect.orchestrator.cluster.link import LinkDown, WorkerLost
+from ksect.orchestrator.cluster.nodes import Nodes
 
 _ATTEMPTS = 3
 _LOOK_SECONDS = 15
+_PAUSE_SECONDS = 2  # in which the loss of the cluster may become known
 _PIECES_PER_NODE = 2
 _SAMPLE_BYTES = 65536
 
@@ -30,37 +32,28 @@ class CheckRunner:
     def __init__(self, nodes: Nodes, pieces_at_once: int | None) -> None:
         self._nodes, self._pieces_at_once = nodes, pieces_at_once
         self._turn = itertools.count()
-        self._look, self._run = ray.remote(_appearance), ray.remote(_run_check)
-        self._tasks: set[Any] = set()
-        self._closed = False
 
     def run(self, check: Check) -> Result:
-        """Blocks; several threads may call it."""
+        """Blocks; several threads may call it. Raises ClusterLost."""
         for _ in range(_ATTEMPTS):
-            nodes = self._nodes_that_see(check)
-            if not nodes:
-                return check.run()
-            mapper = _TaskMapper(nodes, self._pieces_at_once or _PIECES_PER_NODE * len(nodes))
-            task = run_on(nodes[next(self._turn) % len(nodes)], self._run, check, mapper)
-            self._tasks.add(task)
             try:
-                outcome: Result | KsectError = ray.get(task)
-            except ray.exceptions.RayError as error:
-                if self._closed or not _is_fault(error):
-                    raise
-                outcome = KsectError(f"the check failed {_ATTEMPTS} times: {summary_of(error)}")
-                continue
-            finally:
-                self._tasks.discard(task)
-            break
-        if isinstance(outcome, KsectError):
-            raise outcome
-        return outcome
+                return self._attempt(check)
+            except (WorkerLost, LinkDown) as error:
+                fault = error
+            time.sleep(_PAUSE_SECONDS)
+            self._nodes.raise_if_lost()
+        raise KsectError(f"the check failed {_ATTEMPTS} times: {fault}")
 
-    def cancel(self) -> None:
-        self._closed = True
-        for task in list(self._tasks):
-            ray.cancel(task, force=True)
+    def _attempt(self, check: Check) -> Result:
+        nodes = self._nodes_that_see(check)
+        if not nodes:
+            return check.run()
+        mapper = _TaskMapper(nodes, self._pieces_at_once or _PIECES_PER_NODE * len(nodes))
+        task = self._nodes.run(nodes[next(self._turn) % len(nodes)], check.run, mapper)
+        while not wait([task], 1).done:
+            self._nodes.raise_if_lost()
+        result: Result = task.result()
+        return result
 
     def _nodes_that_see(self, check: Check) -> list[str]:
         nodes = [node.id for node in self._nodes.alive if not node.problem]
@@ -69,23 +62,11 @@ class CheckRunner:
             return nodes
         if any(isinstance(path, str) for path in paths):  # only we are sure to reach the hub
             return [node for node in nodes if node == self._nodes.driver_node]
-        looks = {run_on(node, self._look, paths): node for node in nodes}
+        looks = {node: self._nodes.run(node, _appearance, paths) for node in nodes}
         ours = _appearance(paths)
-        ready, _ = ray.wait(list(looks), num_returns=len(looks), timeout=_LOOK_SECONDS)
-        return [looks[look] for look in ready if _answer(look) == ours]
-
-
-def _answer(task: Any) -> Any:
-    try:
-        return ray.get(task)
-    except ray.exceptions.RayError:
-        return None
-
-
-def _is_fault(error: BaseException) -> bool:
-    while isinstance(error, ray.exceptions.RayTaskError):
-        error = error.cause
-    return isinstance(error, ray.exceptions.RayError)
+        answered = wait(looks.values(), _LOOK_SECONDS).done
+        seen = {look: look.result() for look in answered if not look.exception()}
+        return [node for node in nodes if seen.get(looks[node]) == ours]
 
 
 def _appearance(paths: Sequence[Path | str]) -> list[object]:
@@ -106,24 +87,22 @@ def _appearance(paths: Sequence[Path | str]) -> list[object]:
     return seen
 
 
-def _run_check(check: Check, mapper: Mapper) -> Result | KsectError:
-    try:
-        return check.run(mapper)
-    except KsectError as error:
-        # One from a piece comes dressed in Ray's traceback.
-        return KsectError(str(getattr(error, "cause", error)))
-
-
 def _run_piece(work: Callable[[Piece], Part], piece: Piece) -> Part:
     return work(piece)
 
 
 @dataclass(frozen=True)
 class _TaskMapper:
+    """Runs inside the check's task, and makes a task of each piece."""
+
     nodes: Sequence[str]
     at_once: int
 
     def __call__(self, work: Callable[[Piece], Part], pieces: Iterable[Piece], /) -> Iterator[Part]:
+        import ray
+
+        from ksect.orchestrator.cluster.gateway import fetch, run_on
+
         pieces = iter(pieces)
         first = list(itertools.islice(pieces, 2))
         if len(first) < 2:
@@ -133,7 +112,7 @@ class _TaskMapper:
         running: deque[Any] = deque()
         for node, piece in zip(itertools.cycle(self.nodes), itertools.chain(first, pieces)):
             if len(running) == self.at_once:
-                yield ray.get(running.popleft())
+                yield fetch(running.popleft())
             running.append(run_on(node, task, work, piece))
         while running:
-            yield ray.get(running.popleft())
+            yield fetch(running.popleft())

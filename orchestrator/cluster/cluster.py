@@ -4,38 +4,38 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import scratch_name
-from ksect.orchestrator.cluster.connection import Connection, connect
+from ksect.jobs.node.station import Site
+from ksect.orchestrator.assignment import Ended, Kit
+from ksect.orchestrator.cluster.checks import CheckRunner
+from ksect.orchestrator.cluster.connection import Connection, connect, runs_privately
+from ksect.orchestrator.cluster.nodes import Node, Nodes
+from ksect.orchestrator.cluster.pool import Pool
+from ksect.orchestrator.cluster.worker import Shared
 from ksect.orchestrator.config.resources import DEVICES, asks_for_device, describe
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
-
-if TYPE_CHECKING:  # these import Ray, which must wait for `connect`
-    from ksect.orchestrator.assignment import Ended, Kit
-    from ksect.orchestrator.cluster.checks import CheckRunner
-    from ksect.orchestrator.cluster.nodes import Node, Nodes
-    from ksect.orchestrator.cluster.pool import Pool
 
 Resources = Mapping[str, float]
 
 WORKERS_WITHOUT_DEVICE = 8
 _LEASE_SECONDS = 20.0
+_LEASES_UNTIL_LOST = 3  # for a silent head
 _MOST_CHECKS = 32
 
 
 @dataclass(frozen=True)
 class Cluster:
     connection: Connection
-    nodes: "Nodes"
+    nodes: Nodes
     options: RunOptions
     watcher: Watcher
     workers_given: bool
 
-    def real_nodes(self) -> list["Node"]:
+    def real_nodes(self) -> list[Node]:
         """Without the CPUs that a private Ray only pretends to have."""
         cores = {"CPU": self.connection.cores} if self.connection.cores else {}
         return [replace(node, resources={**node.resources, **cores}) for node in self.nodes.alive]
@@ -50,35 +50,28 @@ class Cluster:
         cpus = sum(node.resources.get("CPU", 0) for node in self.real_nodes())
         return max(2, min(int(cpus), _MOST_CHECKS))
 
-    def check_runner(self, pieces_at_once: int | None = None) -> "CheckRunner":
-        from ksect.orchestrator.cluster.checks import CheckRunner
-
+    def check_runner(self, pieces_at_once: int | None = None) -> CheckRunner:
         return CheckRunner(self.nodes, pieces_at_once)
 
-    def pool(self, limit: int, post: Callable[["Ended | None"], None]) -> "Pool":
-        from ksect.jobs.node.station import Site
-        from ksect.orchestrator.cluster.pool import Pool
-        from ksect.orchestrator.cluster.worker import Shared
-
+    def pool(self, limit: int, post: Callable[[Ended | None], None]) -> Pool:
         # A private Ray cannot be cut off, but it can be suspended with its driver.
         lease = None if self.connection.private else _lease_seconds()
         site = Site(self.options.work_dir, scratch_name(), lease, self.options.keep)
-        shared = Shared(site, self.connection.environment, post)
+        shared = Shared(self.connection.link, site, self.connection.environment, post)
         return Pool(self.nodes, shared, limit, self.watcher.warn)
 
-    def admit(self, kit: "Kit", workers: int) -> None:
+    def admit(self, kit: Kit, workers: int) -> None:
         """Raise KsectError unless the nodes have the resources and the disk for these trials."""
-        from ksect.orchestrator.cluster.nodes import autoscaled_nodes
-
         resources, workspace = kit.resources, kit.workspace_bytes
         shipped = sum(bundle.size for bundle in kit.bundles)
         nodes = self.real_nodes()
         fitting = [node for node in nodes if node.fits(resources)]
         for node in fitting:
-            if node.problem:
+            if node.problem and (not node.faulty or all(other.problem for other in fitting)):
                 raise KsectError(f"node {node.name} cannot run trials: {node.problem}")
+        fitting = [node for node in fitting if not node.problem]
         if not fitting:
-            if any(kind.fits(resources) for kind in autoscaled_nodes()):
+            if self.nodes.can_grow_for(resources):
                 return
             raise KsectError(_nobody_has(resources, nodes))
         slots = {node.id: node.fits(resources) for node in self.nodes.alive}
@@ -111,27 +104,15 @@ def open_cluster(
     options: RunOptions, watcher: Watcher, workers: int | None = None, cpus_each: float = 1
 ) -> Iterator[Cluster]:
     """A private Ray gets the CPUs for that many workers, even if the cores are fewer."""
-
-    def cpus_wanted(cores: int) -> float:
-        if workers is None or cpus_each > cores:
-            return cores
-        return max(1, workers * cpus_each)
-
-    told = []
-
-    def waiting(count: int) -> None:
-        if count not in told:
-            told.append(count)
-            watcher.tell(f"waiting for {options.wait_for_nodes} nodes; the cluster has {count}")
-
-    with connect(options.address, cpus_wanted) as connection:
-        from ksect.orchestrator.cluster.nodes import Nodes
-
-        if connection.private and (options.wait_for_nodes or 1) > 1:
-            raise KsectError("--wait-for-nodes: a private Ray has one node; give --address")
-        nodes = Nodes(connection, options.work_dir)
+    if runs_privately(options.address) and (options.wait_for_nodes or 1) > 1:
+        raise KsectError("--wait-for-nodes: a private Ray has one node; give --address")
+    patience = _LEASES_UNTIL_LOST * _lease_seconds()
+    with connect(options.address, workers, cpus_each) as connection:
+        nodes = Nodes(connection, options.work_dir, patience)
         try:
-            nodes.wait_for(options.wait_for_nodes or 1, waiting)
+            nodes.wait_for(options.wait_for_nodes or 1, watcher.tell)
+            for node in (node for node in nodes.alive if node.faulty):
+                watcher.warn(f"node {node.name} is not used for now: {node.problem}")
             nodes.follow()
             yield Cluster(connection, nodes, options, watcher, workers is not None)
         finally:
@@ -148,7 +129,7 @@ def _lease_seconds() -> float:
     raise KsectError(f"KSECT_LEASE_SECONDS: expected 2 to 86400 seconds, not {text!r}")
 
 
-def _nobody_has(resources: Resources, nodes: Sequence["Node"]) -> str:
+def _nobody_has(resources: Resources, nodes: Sequence[Node]) -> str:
     most = {name: max((n.resources.get(name, 0) for n in nodes), default=0) for name in resources}
     short = {name: amount for name, amount in most.items() if amount < resources[name]}
     cause = f"the most on any node is {describe(short)}" if short else "none has them all together"

@@ -1,43 +1,35 @@
 """Getting a Ray: the program's own, an existing cluster, or a private one that stays quiet."""
 
-import logging
-import math
 import os
 import secrets
-import signal
 import socket
 import sys
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from concurrent.futures import TimeoutError as NoAnswer
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import Any
-from unittest.mock import patch
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.limits import MIB
 from ksect.jobs.node.folders import Scratch, clear_abandoned, scratch_name, work_root
+from ksect.orchestrator.cluster.link import Link, LinkDown, LinkInPlace, LinkToChild
+from ksect.orchestrator.errors import ClusterLost
 
-# Ray reads these when it is imported, so this module imports it late.
 _ALWAYS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
+    # No search for our address by way of a public DNS server; a private Ray stays on loopback.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, workers would hang
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
-_PRIVATE = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, and no search for an address
-    "RAY_AUTH_MODE": "token",
-    "RAY_worker_niceness": "0",
-}
 _LONGEST_RAY_FOLDER = 43  # its sockets' paths must fit in 107 bytes
-_SHUTDOWN_SECONDS = 10
+_JOIN_SECONDS = 120
 
 
 @dataclass(frozen=True)
 class Connection:
+    link: Link
     # Of a private Ray: the cores it really has, and the environment that ksect was started in.
     cores: int | None = None
     environment: Mapping[str, str] | None = None
@@ -48,15 +40,15 @@ class Connection:
 
 
 @contextmanager
-def connect(address: str | None, cpus_wanted: Callable[[int], float]) -> Iterator[Connection]:
-    """`cpus_wanted(cores)` sizes a private Ray, which may pretend to have more than there are."""
+def connect(address: str | None, workers: int | None, cpus_each: float) -> Iterator[Connection]:
+    """A private Ray gets the CPUs for that many workers, even if the cores are fewer."""
     with ExitStack() as stack:
-        if runs_privately(address):
-            yield _start_private(cpus_wanted, stack)
-            return
-        if not _program_has_ray():
-            _join(address or os.environ["RAY_ADDRESS"], stack)
-        yield Connection()
+        if _program_has_ray():
+            yield Connection(stack.enter_context(closing(LinkInPlace())))
+        elif runs_privately(address):
+            yield _start_private(workers, cpus_each, stack)
+        else:
+            yield _join(address or os.environ["RAY_ADDRESS"], stack)
 
 
 def runs_privately(address: str | None) -> bool:
@@ -69,15 +61,24 @@ def _program_has_ray() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
-def _join(address: str, stack: ExitStack) -> None:
+def _join(address: str, stack: ExitStack) -> Connection:
     if address != "auto":
         _knock(address)
-    stack.enter_context(patch.dict(os.environ, _ALWAYS))
+    link = stack.enter_context(closing(LinkToChild(_environment() | _ALWAYS)))
     try:
-        _init(stack, address=address)
-    except Exception as error:
-        cause = " ".join(str(error).split())
+        link.ask("join", address).result(_JOIN_SECONDS)
+    except (LinkDown, NoAnswer) as error:
+        cause = _explained(str(error)) or f"no answer within {_JOIN_SECONDS} s"
         raise KsectError(f"--address {address}: cannot join the cluster: {cause}") from None
+    return Connection(link)
+
+
+def _explained(refusal: str) -> str:
+    if "No node info found" in refusal:
+        return "this machine is not one of its nodes; run ksect on one, or use `ray job submit`"
+    if "token" in refusal.lower():
+        return f"set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN_PATH as on its nodes ({refusal})"
+    return refusal
 
 
 def _knock(address: str) -> None:
@@ -97,64 +98,35 @@ def _knock(address: str) -> None:
         raise KsectError(f"--address {address}: no Ray cluster answers there: {error}") from None
 
 
-def _start_private(cpus_wanted: Callable[[int], float], stack: ExitStack) -> Connection:
-    environment = dict(os.environ)
-    if environment.get("PYTHONPATH"):  # trials run in another folder
-        entries = environment["PYTHONPATH"].split(os.pathsep)
-        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, entries)))
+def private_settings() -> dict[str, str]:
+    # With a token of its own, Ray writes none into the user's home.
+    token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    return _ALWAYS | token | {"RAY_worker_niceness": "0"}
+
+
+def private_folder() -> Scratch:
     parent = work_root(None)
     if len(os.fsencode(parent / scratch_name())) > _LONGEST_RAY_FOLDER:
         parent = Path("/tmp")
     clear_abandoned(parent)
-    folder = stack.enter_context(Scratch(parent / scratch_name()))
-    # With a token of its own, Ray writes none into the user's home.
-    token = {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    stack.enter_context(patch.dict(os.environ, _ALWAYS | _PRIVATE | token))
-
-    from ray._private import node, ray_constants, utils
-
-    forget_token = import_module("ray._raylet").AuthenticationTokenLoader.instance().reset_cache
-    forget_token()
-    stack.callback(forget_token)
-    stack.enter_context(patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
-    cores = max(1, int(utils.get_num_cpus(override_docker_cpu_warning=True)))
-    # The first of these probes cloud metadata addresses; the others only slow the start.
-    unwanted = ("start_api_server", "start_monitor", "start_log_monitor")
-    skipped: dict[str, Any] = dict.fromkeys(unwanted, lambda *_, **__: None)
-    with patch.multiple(node.Node, **skipped):
-        _init(
-            stack,
-            address="local",
-            num_cpus=math.ceil(cpus_wanted(cores)),
-            include_dashboard=False,
-            object_store_memory=256 * MIB,
-            _temp_dir=str(folder),
-        )
-    return Connection(cores, environment)
+    return Scratch(parent / scratch_name())
 
 
-def _init(stack: ExitStack, **options: Any) -> None:
-    import ray
-
-    stack.callback(_shut_down)
-    on_sigterm = signal.getsignal(signal.SIGTERM)
-    # Workers import from the driver's folder, which may be the user's source.
-    folder = os.open(".", os.O_PATH)
-    os.chdir("/")
+def _start_private(workers: int | None, cpus_each: float, stack: ExitStack) -> Connection:
+    folder = stack.enter_context(private_folder())
+    environment = _environment()
+    link = stack.enter_context(closing(LinkToChild(environment | private_settings())))
     try:
-        with patch.object(ray._private.utils, "set_sigterm_handler", lambda _: None):
-            ray.init(logging_level=logging.ERROR, log_to_driver=False, **options)
-    finally:
-        os.fchdir(folder)
-        os.close(folder)
-        with suppress(ValueError, TypeError):  # not the main thread
-            signal.signal(signal.SIGTERM, on_sigterm)
+        cores = link.ask("start_private", str(folder), workers, cpus_each).result()
+    except LinkDown as error:
+        raise ClusterLost(f"the private Ray did not start: {error}") from None
+    return Connection(link, cores, environment)
 
 
-def _shut_down() -> None:
-    """Leaving a cluster that is lost can block for good."""
-    import ray
-
-    thread = threading.Thread(target=ray.shutdown, daemon=True)
-    thread.start()
-    thread.join(_SHUTDOWN_SECONDS)
+def _environment() -> dict[str, str]:
+    """Ours, for processes that run in another folder."""
+    environment = dict(os.environ)
+    for name in ("PYTHONPATH", "RAY_AUTH_TOKEN_PATH"):
+        if entries := list(filter(None, environment.get(name, "").split(os.pathsep))):
+            environment[name] = os.pathsep.join(map(os.path.abspath, entries))
+    return environment

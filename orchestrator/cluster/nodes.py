@@ -1,23 +1,26 @@
 """The cluster's nodes as they come and go, each checked before it is used."""
 
+import importlib.metadata
 import math
+import pickle
 import platform
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
-from ksect.jobs.node.survey import code_digest, survey
+from ksect.jobs.node.survey import survey, versions
 from ksect.orchestrator.cluster.connection import Connection
+from ksect.orchestrator.cluster.link import LinkDown, WorkerLost, in_thread, pack
+from ksect.orchestrator.errors import ClusterLost
 
 _SURVEY_SECONDS = 120
+_SURVEY_AGAIN_SECONDS = 5  # after a fault, which may pass
+_SLOW_SECONDS = 10
 _REFRESH_SECONDS = 1
 
 
@@ -32,6 +35,7 @@ class Node:
     work_dir: str = ""
     free_bytes: int = 0
     problem: str | None = None  # why it cannot be used
+    faulty: bool = False  # the problem is a fault that may pass, not its set-up
 
     def fits(self, trial: Mapping[str, float], taken: Mapping[str, float] | None = None) -> int:
         """How many such trials it holds, beside those that have `taken` something."""
@@ -40,62 +44,53 @@ class Node:
         return max(0, math.floor(min(counts, default=10**6) + 1e-6))
 
 
-def on_node(node_id: str) -> NodeAffinitySchedulingStrategy:
-    return NodeAffinitySchedulingStrategy(node_id, soft=False)
-
-
-def run_on(node_id: str, task: Any, *arguments: Any) -> Any:
-    """Start a task that waits for no trial's CPUs."""
-    return task.options(num_cpus=0, max_retries=0, scheduling_strategy=on_node(node_id)).remote(
-        *arguments
-    )
-
-
-def _describer() -> Callable[[str | None], dict[str, Any]]:
-    # Nested, so that it travels by value and can answer from a node that has no ksect.
-    def describe(work_dir: str | None) -> dict[str, Any]:
-        import pathlib
-        import platform
-        from importlib.metadata import version
-
-        facts: dict[str, Any] = {"python": platform.python_version(), "ray": version("ray")}
-        try:
-            from ksect.jobs.node.survey import code_digest, survey
-
-            facts["ksect"] = f"{version('ksect')}+{code_digest()}"
-        except ImportError as error:
-            return facts | {"problem": f"ksect cannot be imported: {error}"}
-        return facts | vars(survey(pathlib.Path(work_dir) if work_dir else None))
-
-    return describe
-
-
 class Nodes:
-    """Call `refresh` once; a thread then keeps `alive` up to date."""
+    """Call `wait_for` and then `follow`, whose thread keeps `alive` up to date."""
 
-    def __init__(self, connection: Connection, work_dir: Path | None) -> None:
-        self._work_dir = work_dir
-        self._versions = {
-            "python": platform.python_version(),
-            "ray": ray.__version__,
-            "ksect": f"{version('ksect')}+{code_digest()}",
-        }
-        self._describe = ray.remote(_describer())
-        self._known: dict[str, Node] = {}
-        self._surveys: dict[str, tuple[Node, Any, float]] = {}
-        self._stopped = threading.Event()
+    def __init__(self, connection: Connection, work_dir: Path | None, patience: float) -> None:
+        """The cluster is lost when its head is silent for `patience` seconds."""
         self.alive: list[Node] = []
-        self.refreshes = 0  # stands still when the cluster is lost
-        self.private = connection.private
-        self.driver_node = str(ray.get_runtime_context().get_node_id())
+        self.link, self.private = connection.link, connection.private
+        self._work_dir, self._patience = work_dir, patience
+        self._versions = versions()
+        self._known: dict[str, Node] = {}
+        self._surveys: dict[str, tuple[Node, Future[Node]]] = {}
+        self._survey_again: dict[str, float] = {}
+        self._stopped = threading.Event()
+        self.lost: str | None = None  # why
+        self.driver_node: str = self._ask("own_node")
+        self._autoscaled = [] if self.private else self._ask("autoscaled")
 
-    def wait_for(self, count: int, waiting: Callable[[int], None]) -> None:
+    def can_grow_for(self, resources: Mapping[str, float]) -> bool:
+        """Whether an autoscaler could add a node that has these."""
+        return any(Node("", "", kind).fits(resources) for kind in self._autoscaled)
+
+    def raise_if_lost(self) -> None:
+        if why := self.lost or self.link.down:
+            raise self._loss(why)
+
+    def run(self, node_id: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        """A Ray task on that node."""
+        task = self.link.ask("run", node_id, pack(function, *arguments))
+        return in_thread(lambda: pickle.loads(task.result()))
+
+    def wait_for(self, count: int, tell: Callable[[str], None]) -> None:
         """Return once `count` nodes, and all that are there, have been surveyed."""
+        slow, told = time.monotonic() + _SLOW_SECONDS, set()
         self._refresh()
         while self._surveys or len(self.alive) < count:
+            news = None
             if not self._surveys:
-                waiting(len(self.alive))
-            time.sleep(0.02 if self._surveys else _REFRESH_SECONDS)
+                news = f"waiting for {count} nodes; the cluster has {len(self.alive)}"
+                slow = time.monotonic() + _SLOW_SECONDS
+            elif time.monotonic() > slow:
+                names = ", ".join(node.name for node, _ in self._surveys.values())
+                news = f"waiting for an answer from {names}"
+            if news and news not in told:
+                told.add(news)
+                tell(news)
+            time.sleep(0 if self._surveys else _REFRESH_SECONDS)
+            wait([answer for _, answer in self._surveys.values()], _REFRESH_SECONDS)
             self._refresh()
 
     def follow(self) -> None:
@@ -105,74 +100,79 @@ class Nodes:
         self._stopped.set()
 
     def _follow(self) -> None:
-        while not self._stopped.wait(_REFRESH_SECONDS):
-            with suppress(Exception):  # `refreshes` tells of it
+        with suppress(ClusterLost):  # `raise_if_lost` tells of it
+            while not self._stopped.wait(_REFRESH_SECONDS):
                 self._refresh()
 
+    def _ask(self, method: str) -> Any:
+        answer = self.link.ask(method)
+        # Counted in steps, so that time in which the driver was suspended does not count.
+        for _ in range(math.ceil(self._patience)):
+            if not wait([answer], 1).done:
+                continue
+            if not (error := answer.exception()):
+                return answer.result()
+            if isinstance(error, LinkDown):
+                raise self._loss(str(error))
+            time.sleep(1)
+            answer = self.link.ask(method)
+        raise self._loss(f"its head has not answered for {self._patience:g} s")
+
+    def _loss(self, why: str) -> ClusterLost:
+        self.lost = why
+        return ClusterLost(f"the cluster is lost: {why}")
+
     def _refresh(self) -> None:
-        entries = {entry["NodeID"]: entry for entry in ray.nodes() if entry["Alive"]}
+        entries = {entry["NodeID"]: entry for entry in self._ask("nodes")}
+        if self.driver_node not in entries:
+            raise self._loss("the node on which ksect runs has left it")
         for node_id, entry in entries.items():
-            if node_id not in self._known and node_id not in self._surveys:
-                self._greet(entry)
-        for node_id, (node, answer, deadline) in list(self._surveys.items()):
-            if node_id not in entries:
-                del self._surveys[node_id]
-            elif surveyed := self._read_survey(node, answer, deadline):
-                self._known[node_id] = surveyed
+            again = self._survey_again.get(node_id, math.inf) < time.monotonic()
+            if node_id not in self._surveys and (again or node_id not in self._known):
+                self._survey_again.pop(node_id, None)
+                node = self._named(entry)
+                self._surveys[node_id] = node, in_thread(self._survey, node)
+        for node_id, (_, answer) in list(self._surveys.items()):
+            if answer.done():
+                self._known[node_id] = answer.result()
+            if answer.done() or node_id not in entries:
                 del self._surveys[node_id]
         self.alive = [node for node in self._known.values() if node.id in entries]
-        self.refreshes += 1
 
-    def _greet(self, entry: Mapping[str, Any]) -> None:
+    def _named(self, entry: Mapping[str, Any]) -> Node:
         name = f"{entry['NodeManagerHostname']}@{entry['NodeManagerAddress']}"
-        others = [*self._known.values(), *(node for node, _, _ in self._surveys.values())]
-        if any(other.name == name for other in others):
+        others = [*self._known.values(), *(node for node, _ in self._surveys.values())]
+        if any(other.name == name and other.id != entry["NodeID"] for other in others):
             name += f"#{entry['NodeID'][:6]}"
-        node = Node(entry["NodeID"], name, entry["Resources"])
-        if self.private:
-            facts: dict[str, Any] = self._versions | vars(survey(self._work_dir))
-            self._known[node.id] = replace(node, **facts)
-        else:
-            answer = run_on(node.id, self._describe, self._work_dir and str(self._work_dir))
-            self._surveys[node.id] = node, answer, time.monotonic() + _SURVEY_SECONDS
+        return Node(entry["NodeID"], name, entry["Resources"])
 
-    def _read_survey(self, node: Node, answer: Any, deadline: float) -> Node | None:
+    def _survey(self, node: Node) -> Node:
+        def ask(function: Callable[..., Any], *arguments: Any) -> Any:
+            if self.private:
+                return function(*arguments)
+            answer = self.run(node.id, function, *arguments)
+            if not wait([answer], _SURVEY_SECONDS).done:
+                raise WorkerLost(f"no answer within {_SURVEY_SECONDS} s")
+            return answer.result()
+
         try:
-            facts = ray.get(answer, timeout=0)
-        except ray.exceptions.GetTimeoutError:
-            if time.monotonic() < deadline:
-                return None
-            return replace(node, problem=f"it did not answer within {_SURVEY_SECONDS} s")
-        except ray.exceptions.RayError as error:
-            return replace(node, problem=f"it cannot run a task: {summary_of(error)}")
-        facts["problem"] = facts.get("problem") or self._mismatch(facts)
-        return replace(node, **facts)
+            try:
+                facts = ask(versions)
+            except (ImportError, AttributeError) as error:
+                python, ray = ask(platform.python_version), ask(importlib.metadata.version, "ray")
+                problem = f"ksect cannot be imported: {error}"
+                return replace(node, python=python, ray=ray, problem=problem)
+            if mismatch := self._mismatch(facts):
+                return replace(node, **facts, problem=mismatch)
+            return replace(node, **facts, **vars(ask(survey, self._work_dir)))
+        except Exception as error:
+            self._survey_again[node.id] = time.monotonic() + _SURVEY_AGAIN_SECONDS
+            return replace(node, problem=f"it cannot run a task: {error}", faulty=True)
 
-    def _mismatch(self, facts: Mapping[str, Any]) -> str | None:
+    def _mismatch(self, facts: Mapping[str, str]) -> str | None:
         for name, ours in self._versions.items():
             # Pickles travel between patch releases of Python.
             parts = 2 if name == "python" else None
             if facts[name].split(".")[:parts] != ours.split(".")[:parts]:
                 return f"it has {name} {facts[name]}, but the driver has {ours}"
         return None
-
-
-def summary_of(error: Exception) -> str:
-    """Ray's messages run to many lines."""
-    if isinstance(error, ray.exceptions.OutOfMemoryError) or "low on memory" in str(error):
-        return "Ray's memory monitor killed the worker"
-    if isinstance(error, ray.exceptions.RayTaskError):
-        return repr(error.cause)
-    lines = str(error).strip().splitlines() or [type(error).__name__]
-    reason = next((line for line in reversed(lines) if line.startswith("The ")), lines[0])
-    return reason.split(". ")[0][:200]
-
-
-def autoscaled_nodes() -> list[Node]:
-    """One of each kind of node that an autoscaler could add."""
-    config = ray._private.state.state.get_cluster_config()
-    return [
-        Node("", group.name, dict(group.resources))
-        for group in (config.node_group_configs if config else ())
-        if group.max_count != 0
-    ]

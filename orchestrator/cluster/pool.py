@@ -4,15 +4,12 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-
-import ray
+from concurrent.futures import wait
 
 from ksect.jobs.errors import KsectError, TrialFault
-from ksect.jobs.node.folders import clear_if_unused
-from ksect.jobs.node.station import Site
-from ksect.orchestrator.cluster.nodes import Node, Nodes, autoscaled_nodes, run_on
+from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.worker import Shared, Worker
+from ksect.orchestrator.config.resources import describe
 from ksect.orchestrator.errors import ClusterLost
 
 Resources = Mapping[str, float]
@@ -20,8 +17,8 @@ Resources = Mapping[str, float]
 _IDLE_SECONDS = 10
 _STALLED_SECONDS = 20  # a worker that takes longer to start waits for what others hold
 _REST_SECONDS = 600  # for a node whose disk is full or whose workers do not start
+_SILENT_REST_SECONDS = 60  # by then Ray has dropped the node, or it is back
 _FAILED_STARTS = 3
-_LOST_SECONDS = 25  # well before Ray ends the driver's process for the same reason
 _CLEARING_SECONDS = 20
 
 
@@ -30,29 +27,24 @@ class Pool:
         self.limit = limit
         self.workers: list[Worker] = []
         self._nodes, self._shared, self._warn = nodes, shared, warn
-        self._autoscaled = autoscaled_nodes()
         self._made = 0
         self._names = {node.id: node.name for node in nodes.alive}
         self._alive = set(self._names)
         self._used: set[str] = set()
+        self._silent: set[str] = set()
         self._resting_until: dict[str, float] = {}
         self._failed_starts: Counter[str | None] = Counter()
-        self._tended = time.monotonic()
-        self._refreshes, self._silent_seconds = nodes.refreshes, 0.0
-
-    @property
-    def abandoned(self) -> bool:
-        return self._shared.abandoned
+        self._told_of_wait: set[str | None] = set()
 
     def name_of(self, worker: Worker) -> str:
         return self._names.get(worker.node_id or "", "")
 
-    def can_grow_for(self, resources: Resources) -> bool:
-        return any(kind.fits(resources) for kind in self._autoscaled)
+    def _fitting(self, resources: Resources) -> list[Node]:
+        return [node for node in self._nodes.alive if not node.problem and node.fits(resources)]
 
     def usable(self, resources: Resources) -> list[Node]:
         """The nodes for such a trial. Those in trouble count only when there is no other."""
-        fitting = [node for node in self._nodes.alive if not node.problem and node.fits(resources)]
+        fitting = self._fitting(resources)
         now = time.monotonic()
         rested = [node for node in fitting if self._resting_until.get(node.id, 0) < now]
         free = [node for node in rested if self._capacity_of(node, resources)]
@@ -108,7 +100,7 @@ class Pool:
     def request_capacity(self, kinds: Sequence[Resources], wanted: int) -> None:
         """Keep actors pending for what the nodes lack. An autoscaler reads those as demand."""
         surplus = [worker for worker in self._live() if worker.node_id is None]
-        for resources in filter(self.can_grow_for, kinds):
+        for resources in filter(self._nodes.can_grow_for, kinds):
             present = sum(node.fits(resources) for node in self.usable(resources))
             for _ in range(min(wanted, self.limit) - present):
                 if pending := next((w for w in surplus if w.resources == resources), None):
@@ -126,48 +118,59 @@ class Pool:
     def _live(self) -> list[Worker]:
         return [worker for worker in self.workers if not worker.retired and not worker.gone]
 
-    def rest(self, worker: Worker, why: str) -> None:
+    def rest(self, worker: Worker, why: str, seconds: float = _REST_SECONDS) -> None:
         """Prefer other nodes to this worker's for a while."""
         if worker.node_id and self._resting_until.get(worker.node_id, 0) < time.monotonic():
-            self._resting_until[worker.node_id] = time.monotonic() + _REST_SECONDS
+            self._resting_until[worker.node_id] = time.monotonic() + seconds
             self._warn(f"node {self.name_of(worker)}: {why}; other nodes go first for now")
 
     def tend(self) -> None:
         """Call often. Raises ClusterLost."""
-        self._listen_for_cluster()
+        self._nodes.raise_if_lost()
         self._follow_nodes()
         now = time.monotonic()
         for worker in list(self.workers):
             if worker.ready:
                 self._used.add(str(worker.node_id))
+            if worker.idle:
+                self._silent.discard(str(worker.node_id))
+            if worker.silent:
+                self._silent.add(str(worker.node_id))
+                self.rest(worker, "it does not answer", _SILENT_REST_SECONDS)
+            if _stalled(worker) and not worker.retired:
+                self._tell_of_wait(worker)
             if worker.idle and now - worker.since > _IDLE_SECONDS:
                 worker.retire()
             if not worker.thread.is_alive() and not worker.assignment:
                 self.workers.remove(worker)
                 self._count_start(worker)
 
+    def _tell_of_wait(self, worker: Worker) -> None:
+        if worker.node_id in self._told_of_wait:
+            return
+        self._told_of_wait.add(worker.node_id)
+        wanted = describe(worker.resources)
+        if worker.node_id:
+            self._warn(
+                f"node {self.name_of(worker)}: no worker has got {wanted} in {_STALLED_SECONDS} s; "
+                "waiting for other jobs to give it up (`ray status` shows what is held)"
+            )
+        else:
+            self._warn(f"asking the autoscaler for nodes with {wanted}")
+
     def _count_start(self, worker: Worker) -> None:
+        if worker.ready:
+            del self._failed_starts[worker.node_id]
         if worker.ready or not worker.failure:
             return
         if not isinstance(worker.failure, TrialFault | KsectError):
             raise worker.failure
         self._failed_starts[worker.node_id] += 1
-        failures = self._failed_starts[worker.node_id]
-        if failures >= _FAILED_STARTS:
+        if self._failed_starts[worker.node_id] >= _FAILED_STARTS:
             self.rest(worker, f"its workers do not start ({worker.failure})")
-        if failures >= 2 * _FAILED_STARTS and worker.node_id in self._alive:
+        fitting = self._fitting(worker.resources)
+        if fitting and all(self._failed_starts[node.id] >= 2 * _FAILED_STARTS for node in fitting):
             self.lose(f"no worker starts on {self.name_of(worker)}: {worker.failure}")
-
-    def _listen_for_cluster(self) -> None:
-        now = time.monotonic()
-        # A long gap means that the driver was suspended, not that the cluster was silent.
-        self._silent_seconds += min(now - self._tended, 1)
-        self._tended = now
-        if self._nodes.refreshes != self._refreshes:
-            self._refreshes, self._silent_seconds = self._nodes.refreshes, 0
-        if self._silent_seconds > _LOST_SECONDS:
-            self._shared.abandoned = True
-            self.lose(f"its head has not answered for {_LOST_SECONDS} s")
 
     def lose(self, why: str) -> None:
         raise ClusterLost(f"the cluster is lost: {why}")
@@ -187,26 +190,19 @@ class Pool:
         self._shared.closing = True
         for worker in self.workers:
             worker.retire()
-        while running := [worker for worker in self.workers if worker.thread.is_alive()]:
-            running[0].thread.join(0.5)
-            with suppress(ClusterLost):
-                self._listen_for_cluster()
+        for worker in self.workers:
+            worker.thread.join()
         self._used |= {str(worker.node_id) for worker in self.workers if worker.ready}
         if self._shared.site.keep:
             return
-        left = (self._used & self._alive) - self._shared.cleared_nodes
-        if self._shared.environment is not None:  # a private Ray, so this machine alone
-            _clear(self._shared.site)
-        elif left and not self._shared.abandoned:
-            clearing = [run_on(node_id, ray.remote(_clear), self._shared.site) for node_id in left]
-            ray.wait(clearing, num_returns=len(clearing), timeout=_CLEARING_SECONDS)
-
-
-def _clear(site: Site) -> None:
-    """A worker that was just killed may hold the folder a moment longer."""
-    deadline = time.monotonic() + 2
-    while not clear_if_unused(site.folder) and time.monotonic() < deadline:
-        time.sleep(0.05)
+        # A node that is cut off clears itself when its lease runs out.
+        self._silent |= {str(worker.node_id) for worker in self.workers if worker.silent}
+        left = (self._used & self._alive) - self._shared.cleared_nodes - self._silent
+        if self._nodes.private:
+            self._shared.site.clear()
+        elif not self._nodes.lost:
+            clearing = [self._nodes.run(node_id, self._shared.site.clear) for node_id in left]
+            wait(clearing, _CLEARING_SECONDS)
 
 
 def _stalled(worker: Worker) -> bool:

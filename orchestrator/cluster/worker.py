@@ -1,27 +1,25 @@
 """The driver's end of one actor: a thread that ships, starts and follows its trials."""
 
+import pickle
 import queue
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-import ray
-
-from ksect.jobs.errors import KsectError, TrialFault
+from ksect.jobs.errors import KsectError
 from ksect.jobs.node.mirror import append_pieces
 from ksect.jobs.node.station import Site, Update, as_fault
 from ksect.jobs.shipping.bundle import Bundle, bundle_of
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
 from ksect.orchestrator.assignment import Assignment, Ended, Kit, Reference
-from ksect.orchestrator.cluster.actor import TrialActor
-from ksect.orchestrator.cluster.nodes import on_node, summary_of
+from ksect.orchestrator.cluster.link import Link, LinkDown, WorkerLost, pack
 
 _POLL_SECONDS = 1.0
 _POLL_SECONDS_WITHOUT_REFERENCE = 0.1
@@ -29,14 +27,11 @@ _ANSWER_SECONDS = 5
 _CLOSE_SECONDS = 300
 
 
-class WorkerLost(TrialFault):
-    """The actor or its node died, or fell silent."""
-
-
 @dataclass
 class Shared:
     """What the workers of one run have in common."""
 
+    link: Link
     site: Site
     environment: Mapping[str, str] | None
     post: Callable[[Ended | None], None]  # None: a worker came or went
@@ -45,14 +40,7 @@ class Shared:
         default_factory=lambda: defaultdict(threading.Lock)
     )
     closing: bool = False
-    abandoned: bool = False  # the cluster is lost, so wait for nothing
     cleared_nodes: set[str] = field(default_factory=set)
-
-
-@cache
-def _actor_class(job_id: str) -> Any:
-    """Ray remembers in the class to which job it was sent."""
-    return ray.remote(TrialActor)
 
 
 class Worker:
@@ -63,6 +51,7 @@ class Worker:
         self.number, self.resources, self.node_id = number, resources, node_id
         self.assignment: Assignment | None = None
         self.ready = self.retired = self.gone = False
+        self.silent = False  # its node is cut off or frozen, though Ray may not know it yet
         self.failure: Exception | None = None  # why it is gone, unless it was retired
         self.since = time.monotonic()  # of starting or of being idle
         self._shared = shared
@@ -71,19 +60,6 @@ class Worker:
         self._shipped: set[str] = set()
         self._kit: Kit | None = None
         self._workspace = Path()
-        custom = {name: amount for name, amount in resources.items() if amount}
-        self._actor = (
-            _actor_class(ray.get_runtime_context().get_job_id())
-            .options(
-                num_cpus=custom.pop("CPU", 0),
-                num_gpus=custom.pop("GPU", None),
-                memory=custom.pop("memory", None),
-                resources=custom,
-                max_concurrency=3,
-                scheduling_strategy=on_node(node_id) if node_id else "DEFAULT",
-            )
-            .remote()
-        )
         self.thread = threading.Thread(target=self._serve, daemon=True)
         self.thread.start()
 
@@ -108,8 +84,7 @@ class Worker:
     def cancel(self) -> None:
         if self.assignment and not self.assignment.cancelled:
             self.assignment.cancelled = True
-            if not self._shared.abandoned:
-                self._actor.cancel.remote(self.assignment.order.name)
+            self._send("cancel", self.assignment.order.name)
 
     def retire(self) -> None:
         """Stop, tidy up and give the resources back."""
@@ -119,7 +94,12 @@ class Worker:
 
     def _serve(self) -> None:
         try:
-            opening = self._actor.open.remote(self._shared.site, self._shared.environment)
+            spawning = self._shared.link.ask("spawn", self.number, self.resources, self.node_id)
+            while not wait([spawning], 0.1).done:  # a head that is lost never answers
+                if self._shared.closing:
+                    return
+            spawning.result()
+            opening = self._send("open", self._shared.site, self._shared.environment)
             self.node_id, self._workspace = self._get(opening, seconds=None)
             self.ready, self.since = True, time.monotonic()
             self._shared.post(None)
@@ -149,6 +129,8 @@ class Worker:
             seconds = assignment.age
             if assignment.order.is_reference and getattr(ending, "verdict", None) == "good":
                 reference = Reference(bundle_of(assignment.folder), assignment.folder.name)
+        except LinkDown:  # no fault of this trial's; the scheduler is about to end the run
+            ending, seconds, self.gone = Cancelled(), assignment.age, True
         except OSError as error:
             seconds = assignment.age
             ending = KsectError(f"{assignment.folder}: cannot be written: {error.strerror}")
@@ -172,8 +154,8 @@ class Worker:
                 with suppress(Cancelled):  # the next update says so
                     self._ship(reference.bundle)
                     self._call("set_reference", reference.bundle.digest, reference.name)
-            wait = _POLL_SECONDS_WITHOUT_REFERENCE if needs_reference else _POLL_SECONDS
-            update: Update = self._call("poll", wait)
+            seconds = _POLL_SECONDS_WITHOUT_REFERENCE if needs_reference else _POLL_SECONDS
+            update: Update = self._call("poll", seconds)
             append_pieces(assignment.folder, update.pieces)
             assignment.phase = update.phase
             if update.ending is not None:
@@ -194,7 +176,7 @@ class Worker:
                         self._get(in_flight, self._patience)
                     if self.retired:
                         raise Cancelled
-                    in_flight = self._actor.receive.remote([chunk], False)
+                    in_flight = self._send("receive", [chunk], False)
                 if in_flight:
                     self._get(in_flight, self._patience)
                 self._call("receive", [], True)
@@ -208,32 +190,31 @@ class Worker:
         lease = self._shared.site.lease_seconds
         return lease and lease * 1.5
 
-    def _call(self, method: str, *arguments: Any) -> Any:
-        return self._get(getattr(self._actor, method).remote(*arguments), self._patience)
+    def _send(self, method: str, *arguments: Any) -> Future[bytes]:
+        return self._shared.link.ask("call", self.number, pack(method, *arguments))
 
-    def _get(self, answer: Any, seconds: float | None) -> Any:
+    def _call(self, method: str, *arguments: Any) -> Any:
+        return self._get(self._send(method, *arguments), self._patience)
+
+    def _get(self, answer: Future[bytes], seconds: float | None) -> Any:
         # Counted in steps, so that time in which the driver was suspended does not count.
-        waited, step = 0.0, 0.25
-        while not self._shared.abandoned and (self.ready or not self.retired):
-            try:
-                return ray.get(answer, timeout=step)
-            except ray.exceptions.GetTimeoutError:
-                waited += step
-                if seconds and waited > seconds:
-                    raise WorkerLost(f"the node did not answer for {seconds:g} s") from None
-            except ray.exceptions.RayTaskError as error:
-                raise as_fault(cast(Exception, error.cause)) from error
-            except ray.exceptions.RayError as error:
-                raise WorkerLost(f"the worker was lost: {summary_of(error)}") from None
-        raise WorkerLost("the run has ended")
+        waited, step = 0.0, 0.1
+        while not wait([answer], step).done:
+            waited += step
+            if self.retired and not self.ready:
+                raise Cancelled
+            if seconds and waited > seconds:
+                self.silent = True
+                raise WorkerLost(f"the node did not answer for {seconds:g} s")
+        if isinstance(error := answer.exception(), Exception):
+            raise as_fault(error)
+        return pickle.loads(answer.result())
 
     def _close(self) -> None:
         with suppress(Exception):
-            if self.ready and not self._shared.abandoned:
+            if self.ready and not self.silent:
                 # Removing a large workspace takes a while, so first see that somebody answers.
-                self._get(self._actor.__ray_ready__.remote(), _ANSWER_SECONDS)
-                if self._get(self._actor.close.remote(self._shared.closing), _CLOSE_SECONDS):
+                self._get(self._send("workspace"), _ANSWER_SECONDS)
+                if self._get(self._send("close", self._shared.closing), _CLOSE_SECONDS):
                     self._shared.cleared_nodes.add(str(self.node_id))
-        with suppress(Exception):
-            if not self._shared.abandoned:
-                ray.kill(self._actor)
+        self._shared.link.ask("kill", self.number)

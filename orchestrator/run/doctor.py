@@ -7,7 +7,6 @@ import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import Scratch, scratch_name, work_root
@@ -16,6 +15,7 @@ from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.settings import ExpectSettings
 from ksect.orchestrator.assignment import Assignment, Ended, Kit
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
+from ksect.orchestrator.cluster.nodes import Node
 from ksect.orchestrator.config.job import Job
 from ksect.orchestrator.config.resources import describe
 from ksect.orchestrator.journal import TrialRecord
@@ -25,9 +25,6 @@ from ksect.orchestrator.results import DoctorResult, NodeReport
 from ksect.orchestrator.run.inputs import Stager, load_inputs
 from ksect.orchestrator.run.signals import interruptible
 from ksect.orchestrator.search.protocol import Probe
-
-if TYPE_CHECKING:
-    from ksect.orchestrator.cluster.nodes import Node
 
 _START_SECONDS = 30
 _PROGRAM = re.compile(r"\s*([\w.+/-]+)(\s|$)")
@@ -67,7 +64,7 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
         )
 
 
-def _report(node: "Node", kit: Kit | None, problem: str | None) -> NodeReport:
+def _report(node: Node, kit: Kit | None, problem: str | None) -> NodeReport:
     hidden = ("node:", "object_store_memory", "accelerator_type:")
     return NodeReport(
         name=node.name,
@@ -96,7 +93,7 @@ def _harmless(kit: Kit) -> Kit:
     return replace(kit, recipe=recipe)
 
 
-def _try_trials(kit: Kit, nodes: list["Node"], cluster: Cluster, scratch: Path) -> dict[str, str]:
+def _try_trials(kit: Kit, nodes: list[Node], cluster: Cluster, scratch: Path) -> dict[str, str]:
     """Why a trial could not start, by node."""
     events: queue.SimpleQueue[Ended | None] = queue.SimpleQueue()
     pool = cluster.pool(len(nodes), events.put)
@@ -127,7 +124,7 @@ def _try_trials(kit: Kit, nodes: list["Node"], cluster: Cluster, scratch: Path) 
     return problems
 
 
-def _assignment(kit: Kit, number: int, node: "Node", scratch: Path) -> Assignment:
+def _assignment(kit: Kit, number: int, node: Node, scratch: Path) -> Assignment:
     record = TrialRecord(
         trial=number,
         state="started",

@@ -1,0 +1,182 @@
+"""The driver's line to its gateway, the one object that talks to Ray.
+
+Ray ends a process that has lost its head or its raylet. So the gateway lives in a child process,
+and the driver lives on to tell of the loss. Only a program's own Ray is used in place.
+"""
+
+import itertools
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs.errors import KsectError, TrialFault
+
+_GATEWAY = "ksect.orchestrator.cluster.gateway_process"
+_CLOSE_SECONDS = 5
+
+
+class WorkerLost(TrialFault):
+    """An actor, a task or their node died, or fell silent."""
+
+
+class LinkDown(KsectError):
+    """The gateway is gone, so no call will be answered."""
+
+
+def pack(*call: Any) -> bytes:
+    """Calls pass the gateway unopened, so that it need not import what they hold."""
+    return pickle.dumps(call, pickle.HIGHEST_PROTOCOL)
+
+
+def in_thread(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    """Unlike an executor's, this thread may block for good without holding up the exit."""
+    answer: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(work(*arguments))
+        except Exception as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return answer
+
+
+class Link:
+    def __init__(self) -> None:
+        self.down: str | None = None  # why
+        self._open: dict[int, Future[Any]] = {}
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+
+    def ask(self, method: str, *arguments: Any) -> Future[Any]:
+        """Call a method of the Gateway. Never blocks."""
+        answer: Future[Any] = Future()
+        with self._lock:
+            if self.down:
+                answer.set_exception(LinkDown(self.down))
+                return answer
+            number = next(self._numbers)
+            self._open[number] = answer
+        self._send(number, method, arguments)
+        return answer
+
+    def _send(self, number: int, method: str, arguments: tuple[Any, ...]) -> None:
+        raise NotImplementedError
+
+    def _answer(self, number: int, value: Any, error: BaseException | None) -> None:
+        if answer := self._open.pop(number, None):
+            answer.set_exception(error) if error else answer.set_result(value)
+
+    def cut(self, why: str) -> None:
+        """Fail every call, open or to come."""
+        with self._lock:
+            self.down = self.down or why
+        for number in list(self._open):
+            self._answer(number, None, LinkDown(self.down))
+
+
+class LinkInPlace(Link):
+    def __init__(self) -> None:
+        from ksect.orchestrator.cluster.gateway import Gateway
+
+        super().__init__()
+        self._gateway = Gateway()
+
+    def _send(self, number: int, method: str, arguments: tuple[Any, ...]) -> None:
+        call = in_thread(getattr(self._gateway, method), *arguments)
+        call.add_done_callback(lambda _: self._answer(number, *outcome_of(call)))
+
+    def close(self) -> None:
+        """No call may be under way when the program goes on, perhaps to stop its Ray."""
+        self.ask("cancel_tasks")
+        with self._lock:
+            self.down = self.down or "the run has ended"
+        wait(list(self._open.values()), _CLOSE_SECONDS)
+        self.cut(self.down)
+
+
+class LinkToChild(Link):
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        super().__init__()
+        self._pipe, theirs = Pipe()
+        self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the link
+        with theirs:
+            self._child = subprocess.Popen(
+                [sys.executable, "-m", _GATEWAY, str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                env=environment,
+                cwd="/",  # workers import from this folder, so it must not be the user's source
+                start_new_session=True,  # Ctrl-C is for the driver, which needs Ray to tidy up
+            )
+        self._threads = [in_thread(self._write), in_thread(self._read)]
+
+    def _send(self, number: int, method: str, arguments: tuple[Any, ...]) -> None:
+        self._outbox.put((number, method, arguments))
+
+    def _write(self) -> None:
+        while request := self._outbox.get():
+            self._pipe.send(request)
+
+    def _read(self) -> None:
+        try:
+            while True:
+                self._answer(*self._pipe.recv())
+        finally:
+            self.cut(f"Ray ended the connection{self._last_words()}")
+
+    def _last_words(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        text = os.pread(self._log.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
+        lines = text.strip().splitlines()
+        return f": {lines[-1][:300]}" if lines else ""
+
+    def close(self) -> None:
+        self.cut("the run has ended")
+        end_session(self._child.pid)
+        self._child.wait()
+        self._outbox.put(None)
+        if not wait(self._threads, _CLOSE_SECONDS).not_done:
+            self._pipe.close()
+            self._log.close()
+
+
+def outcome_of(call: Future[Any]) -> tuple[Any, BaseException | None]:
+    error = call.exception()
+    return None if error else call.result(), error
+
+
+def end_session(leader: int) -> None:
+    """Kill a gateway and the private Ray that it started, which holds nothing worth saving."""
+    deadline = time.monotonic() + _CLOSE_SECONDS
+    while (members := _living_members(leader)) and time.monotonic() < deadline:
+        for pid in members:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        time.sleep(0.01)
+
+
+def _living_members(session: int) -> list[int]:
+    members = []
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+        with suppress(OSError, IndexError):
+            if pid != os.getpid() and os.getsid(pid) == session:
+                state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
+                members += [pid] if state != b"Z" else []
+    return members

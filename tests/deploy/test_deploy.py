@@ -1,0 +1,107 @@
+"""The launchers, run on hosts of our own, and the files that can only be checked."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from tests.command import BIN, Run, wait_until
+from tests.hosts import ADDRESS, DEPLOY, network_or_skip
+from tests.orchestrator.cluster.bisection import Bisection, assert_nothing_left
+
+
+@pytest.fixture
+def network():
+    with network_or_skip() as network:
+        yield network
+
+
+def test_the_scripts_pass_shellcheck():
+    if not shutil.which("shellcheck"):
+        pytest.skip("shellcheck is not installed")
+    check = subprocess.run(["shellcheck", *DEPLOY.glob("*.sh")], capture_output=True, text=True)
+    assert check.returncode == 0, check.stdout
+
+
+def _manifest(kind):
+    return yaml.safe_load((DEPLOY / "kuberay" / f"{kind}.yaml").read_text())
+
+
+def _strict(schema):
+    """Kubernetes drops a misspelt key without a word."""
+    if isinstance(schema, list):
+        return list(map(_strict, schema))
+    if not isinstance(schema, dict):
+        return schema
+    closed = schema.get("type") == "object" and "properties" in schema
+    strict = {key: _strict(value) for key, value in schema.items()}
+    return {"additionalProperties": False} | strict if closed else strict
+
+
+@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
+def test_the_manifests_fit_kuberays_schemas(kind):
+    if not (folder := os.environ.get("KSECT_KUBERAY_CRDS")):
+        pytest.skip("KSECT_KUBERAY_CRDS does not name KubeRay's ray-operator/config/crd/bases")
+    definition = yaml.safe_load(Path(folder, f"ray.io_{kind}s.yaml").read_text())["spec"]
+    manifest = _manifest(kind)
+    assert manifest["kind"] == definition["names"]["kind"]
+    versions = {f"{definition['group']}/{v['name']}": v for v in definition["versions"]}
+    schema = versions[manifest["apiVersion"]]["schema"]["openAPIV3Schema"]
+    validator = jsonschema.Draft4Validator(_strict(schema))
+    validator.validate(manifest)
+    manifest["spec"]["misspelt"] = True
+    assert not validator.is_valid(manifest)
+
+
+def test_the_manifests_agree_with_the_image_and_are_safe():
+    ray_version = re.search(r"ARG RAY=(.+)", (DEPLOY / "Dockerfile").read_text())[1]
+    for cluster in (_manifest("raycluster")["spec"], _manifest("rayjob")["spec"]["rayClusterSpec"]):
+        assert cluster["rayVersion"] == ray_version
+        assert cluster["authOptions"] == {"mode": "token"}
+        for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
+            [container] = group["template"]["spec"]["containers"]
+            assert {"name": "RAY_USAGE_STATS_ENABLED", "value": "0"} in container["env"]
+            assert {"name": "RAY_USAGE_STATS_REPORT_URL", "value": ""} in container["env"]
+
+
+def test_from_bare_hosts_to_an_answer_by_ray_job_submit(network):
+    head, worker = network.add("head"), network.add("worker")
+    # In place of SSH, which needs a server: the same command line, run on the same host.
+    enter = network.shared / "enter"
+    enter.write_text(
+        f"case $1 in {head.ip}) pid={head.pid} ;; {worker.ip}) pid={worker.pid} ;; esac\n"
+        'exec nsenter --target "$pid" --net --mount --pid --uts sh -c "$2"\n'
+    )
+    state = network.local / "state"
+    settings = {
+        "KSECT_SSH": f"sh {enter}",
+        "KSECT_PYTHON": sys.executable,
+        "KSECT_STATE": str(state),
+        "KSECT_HEAD_OPTIONS": "--cpus 0 --jobs",
+        "KSECT_NODE_OPTIONS": """--cpus 2 --resources '{"NPU": 2}'""",
+    }
+
+    def launcher(action):
+        command = [DEPLOY / "hosts.sh", action, head.ip, worker.ip]
+        return subprocess.check_output(command, env=head.environment() | settings, text=True)
+
+    assert f". {state}/env" in launcher("up")
+    assert launcher("up").count("running already") == 2
+    assert head.path(state / "token").stat().st_mode & 0o777 == 0o600
+    job = Bisection(network, resources={"npu": 1})
+    submit = f"ray job submit -- {BIN}/ksect bisect {job.config} --out {job.out}"
+    submitted = head.run("bash", "-c", f". {state}/env && {submit}")
+    assert submitted.returncode == 0, submitted.stdout + submitted.stderr
+    job.assert_found(Run(0, (job.out / "result.json").read_text(), ""))
+    assert head.run(BIN / "ksect", "doctor", "--address", ADDRESS).returncode == 2  # no token
+    assert_nothing_left(head, worker)
+    launcher("down")
+    for host in (head, worker):
+        assert not host.path(state).exists()
+        wait_until(lambda host=host: not host.processes("/ray/", "ray::", "node.py"), timeout=20)

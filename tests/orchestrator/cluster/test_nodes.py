@@ -1,0 +1,205 @@
+"""Runs on hosts that cannot see the driver's files."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import ksect
+from ksect.jobs.parity.checkpoints.values import PIECE_BYTES
+from tests.command import finish, wait_until
+from tests.orchestrator.cluster.bisection import Bisection, assert_nothing_left
+
+
+def test_trials_run_on_every_worker_with_the_whole_source(cluster):
+    intact = f"""
+    [ -L link ] && [ -x tool ] && [ -f ignored.bin ] || exit 1
+    [ -z "$(ls {cluster.network.driver})$RAY_AUTH_TOKEN" ] || exit 2
+    echo hello from $host"""
+    job = Bisection(cluster.network, extra=intact)
+    (job.source / "link").symlink_to("tool")
+    (job.source / "tool").touch(mode=0o755)
+    (job.source / ".gitignore").write_text("*.bin\n")
+    (job.source / "ignored.bin").write_bytes(os.urandom(9 * 2**20))  # more than one chunk
+    job.assert_found(finish(job.start(cluster.head)))
+    finished = job.trials("finished")
+    assert {trial.node for trial in finished} == {host.node_name for host in cluster.workers}
+    for trial in finished:
+        log = job.out / "trials" / f"{trial.trial:04d}" / "test.log"
+        assert f"hello from {trial.node.partition('@')[0]}" in log.read_text()
+    assert_nothing_left(cluster.head, *cluster.workers)
+
+
+def test_commits_diffs_and_references_reach_the_nodes(cluster):
+    folder = cluster.network.driver / "history"
+    repository = folder / "repository"
+    repository.mkdir(parents=True)
+
+    def git(*words):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+        return subprocess.check_output(["git", *identity, *words], cwd=repository, text=True)
+
+    git("init", "--quiet")
+    for number in range(7):
+        (repository / "loss").write_text(f"step 1 loss 2.5\nstep 2 loss {1 + (number >= 4)}.5\n")
+        (repository / f"file{number}").write_text("new\n")
+        git("add", ".")
+        git("commit", "--quiet", "--message", f"change {number}")
+        if number == 0:
+            shutil.copytree(repository, folder / "first", ignore=shutil.ignore_patterns(".git"))
+            shutil.copy(repository / "loss", folder / "golden.log")
+    git("format-patch", "--quiet", "--output-directory", "../diffs", "HEAD~6")
+    jobs = [
+        {"name": name, "kind": "bisect", "source": source, "patches": patches}
+        | {"test": {"command": "cat loss"}, "expect": {"metrics": {"reference": reference}}}
+        for name, source, patches, reference in [
+            ("commits", "repository", {"git": "HEAD~6..HEAD"}, "baseline"),
+            ("diffs", "first", "diffs", "golden.log"),
+        ]
+    ]
+    (folder / "sweep.yaml").write_text(json.dumps({"name": "both", "jobs": jobs}))
+    run = cluster.head.ksect("sweep", folder / "sweep.yaml")
+    found = [[c["patches"] for c in job["result"]["culprits"]] for job in run.json["jobs"]]
+    assert found == [[[git("rev-parse", "HEAD~2").strip()]], [["0004-change-4.patch"]]], run.stderr
+    assert_nothing_left(cluster.head, *cluster.workers)
+
+
+def test_a_check_is_split_over_the_nodes_that_see_its_files(cluster):
+    hosts = [cluster.head, *cluster.workers]
+    for folder, seeing in [(cluster.network.shared, hosts), (cluster.network.driver, hosts[:1])]:
+        a, b = _checkpoint(folder / "a.safetensors", 1), _checkpoint(folder / "b.safetensors", 2)
+        before = [_pieces_run(host) for host in hosts]
+        run = cluster.head.ksect("compare", "checkpoints", a, b, "--address", "auto")
+        local = ksect.compare_checkpoints(a, b).to_dict()
+        assert [tensor["name"] for tensor in local["different"]] == ["bias"]
+        assert _timeless(run.json) == _timeless(local)
+        assert [h for h, n in zip(hosts, before, strict=True) if _pieces_run(h) > n] == seeing
+        a.unlink()
+        b.unlink()
+
+
+def _checkpoint(path, bias):
+    """Three tasks' worth of zeros, in a sparse file."""
+    size = 2 * PIECE_BYTES + 2
+    tensors = {"bias": (0, 1), "weight": (1, size)}
+    header = json.dumps(
+        {
+            name: {"dtype": "U8", "shape": [end - start], "data_offsets": [start, end]}
+            for name, (start, end) in tensors.items()
+        }
+    ).encode()
+    path.write_bytes(len(header).to_bytes(8, "little") + header + bytes([bias]))
+    os.truncate(path, 8 + len(header) + size)
+    return path
+
+
+def _timeless(result):
+    return {key: value for key, value in result.items() if key not in ("seconds", "run_folder")}
+
+
+def _pieces_run(host):
+    """A Ray worker notes in its log each kind of task that it turns to."""
+    logs = host.path(host.network.local).glob("ray/session_2*/logs/worker-*.out")
+    return sum(log.read_text().count("_run_piece") for log in logs)
+
+
+def test_no_two_trials_hold_the_same_device(cluster):
+    claim = """
+    for device in gpu$CUDA_VISIBLE_DEVICES npu$ASCEND_RT_VISIBLE_DEVICES; do
+        exec {lock}>"$NOTES/$host-$device"
+        flock --nonblock $lock || touch "$NOTES/shared"
+    done
+    sleep 0.3"""
+    job = Bisection(cluster.network, extra=claim, resources={"cpu": 0, "gpu": 1, "npu": 1})
+    job.assert_found(finish(job.start(cluster.head)))
+    assert not (job.notes / "shared").exists()
+    for kind in (1, 2):
+        held = {(words[0], words[kind]) for words in job.started()}
+        assert held == {(host.name, device) for host in cluster.workers for device in "01"}
+
+
+def test_idle_workers_give_way_and_a_run_that_waits_says_so(cluster):
+    """The first run is left with its baselines; the second wants all of a node's GPUs."""
+    last = '[ -s "$KSECT_SUBSET" ] || while [ -e "$NOTES/last" ]; do sleep 0.1; done'
+    first = Bisection(cluster.network, 4, 0, last, resources={"cpu": 0, "gpu": 1})
+    second = Bisection(cluster.network, 2, 1, resources={"cpu": 0, "gpu": 2})
+    (first.notes / "last").touch()
+    second.hold()
+    running = first.start(cluster.head)
+    wait_until(lambda: len(first.started()) >= 4)
+    waiting = second.start(cluster.head)
+    next(line for line in waiting.stderr if "waiting for other jobs" in line)
+    busy = len(first.trials("started")) + len(second.started())
+    assert 0 < len(first.trials("started")) < 4
+    wait_until(lambda: sum(len(h.processes("ray::TrialActor")) for h in cluster.workers) <= busy)
+    (first.notes / "last").unlink()
+    first.assert_found(finish(running))
+    second.release()
+    second.assert_found(finish(waiting))
+
+
+def test_resources_that_no_node_has_are_bad_input(cluster):
+    job = Bisection(cluster.network, resources={"gpu": 3})
+    run = finish(job.start(cluster.head))
+    assert run.returncode == 2
+    assert "no node has {cpu: 1, gpu: 3}; the most on any node is {gpu: 2}" in run.stderr
+
+
+def test_nodes_are_waited_for_and_those_that_join_later_are_used(cluster):
+    job = Bisection(cluster.network, resources={"cpu": 0, "seat": 1})
+    job.hold()
+    running = job.start(cluster.head, "--wait-for-nodes", 4)
+    next(line for line in running.stderr if "waiting for 4 nodes; the cluster has 3" in line)
+    for name in ("awaited", "late"):
+        host = cluster.spare(name).start_node("--cpus", 0, "--resources", '{"seat": 1}')
+        job.wait_for_trial_on(host)
+    job.release()
+    job.assert_found(finish(running))
+    assert_nothing_left(*cluster.spares)
+
+
+def test_a_node_with_another_ksect_or_none_is_named_before_any_trial(cluster):
+    builds = cluster.network.shared / "builds"
+    shutil.copytree(Path(ksect.__file__).parent, builds / "other" / "ksect")
+    with (builds / "other/ksect/jobs/errors.py").open("a") as file:
+        file.write("# another build\n")
+    (builds / "none").mkdir()
+    (builds / "none/sitecustomize.py").write_text("import sys\nsys.modules['ksect'] = None\n")
+    for name in ("other", "none"):
+        cluster.spare(name).start_node("--cpus", 1, env={"PYTHONPATH": str(builds / name)})
+    doctor = cluster.head.ksect("doctor", "--wait-for-nodes", 5)
+    assert doctor.returncode == 1
+    nodes = {node["name"].partition("@")[0]: node for node in doctor.json["nodes"]}
+    ours, theirs = nodes["head"]["ksect"], nodes["other"]["ksect"]
+    assert nodes["other"]["problem"] == f"it has ksect {theirs}, but the driver has {ours}"
+    assert nodes["none"]["problem"].startswith("ksect cannot be imported")
+    assert nodes["none"]["python"] == nodes["left"]["python"] == sys.version.split()[0]
+    assert nodes["left"]["resources"]["GPU"] == 2
+    assert nodes["left"]["free_bytes"] > 0
+    job = Bisection(cluster.network)
+    run = finish(job.start(cluster.head))
+    assert run.returncode == 2
+    assert any(f"node {host.node_name} cannot run trials" in run.stderr for host in cluster.spares)
+    assert not job.started()
+
+
+def test_doctor_finds_the_node_that_lacks_the_command(cluster):
+    left, right = cluster.workers
+    tool = cluster.network.local / "tool"
+    left.path(tool).touch(mode=0o755)
+    job = Bisection(cluster.network, test={"command": str(tool)})
+    run = cluster.head.ksect("doctor", job.config)
+    assert run.returncode == 1
+    assert run.json["detail"] == "A trial of {cpu: 1} can start on 1 of 3 nodes."
+    problems = {node["name"]: node["problem"] for node in run.json["nodes"] if node.get("problem")}
+    assert list(problems) == [right.node_name]
+    assert "command not found" in problems[right.node_name]
+    assert_nothing_left(cluster.head, left, right)
+
+
+def test_a_wrong_token_is_bad_input(cluster):
+    run = cluster.head.ksect("doctor", env={"RAY_AUTH_TOKEN": "0" * 64})
+    assert run.returncode == 2
+    assert "RAY_AUTH_TOKEN_PATH" in run.stderr
