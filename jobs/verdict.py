@@ -6,3 +6,7 @@ Verdict = Literal["good", "bad", "skip"]
 
 # The first three come with `bad`, the others with `skip`.
 Failure = Literal["mismatch", "exit", "timeout", "apply", "build", "declined"]
+
+# Words in a failure's signature, by which the search knows how far the trial got.
+UNFINISHED = "missing output"  # starts that of a mismatch whose test never got to the value
+LACKING = "something is missing"  # the crash's own message says so

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from ksect.jobs.text import without_escapes
 from ksect.jobs.trial.logs import Log, line_at, shortened
 from ksect.jobs.trial.mismatch import Mismatch
+from ksect.jobs.verdict import UNFINISHED
 
 _MOST_LINES = 2000
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.]*(?:e[-+]?\d+)?|\bnan\b|\binf\b)", re.IGNORECASE)
@@ -19,11 +20,13 @@ def check_contains(wanted: str, log: Log) -> Mismatch | None:
         return None
     nearest = _nearest_line(log, wanted)
     seen = f'the nearest line is "{shortened(nearest)}"' if nearest else "it is empty"
+    unfinished = _shape(wanted) not in _shape(nearest)
     return Mismatch(
         f'The log does not contain "{shortened(wanted)}"; {seen}.',
+        signature=UNFINISHED if unfinished else "",
         expected=wanted,
         actual=nearest,
-        unfinished=_shape(wanted) not in _shape(nearest),
+        unfinished=unfinished,
     )
 
 

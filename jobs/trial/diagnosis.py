@@ -9,6 +9,7 @@ from pathlib import Path
 from ksect.jobs import limits
 from ksect.jobs.errors import AddressInUse, DiskFull
 from ksect.jobs.trial.logs import Log, line_at, shortened
+from ksect.jobs.verdict import LACKING, UNFINISHED
 
 _DISK_FULL = ("o space left on device", "isk quota exceeded", "ENOSPC")
 _ADDRESS_IN_USE = ("ddress already in use", "EADDRINUSE", "ddress in use")
@@ -23,6 +24,14 @@ _ECHO = re.compile(
     r"ChildFailedError|CalledProcessError|ProcessRaisedException|ProcessExitedException"
     r"|SignalException|BrokenProcessPool|BrokenPipeError|ConnectionResetError|DistNetworkError"
     r"|Connection (?:closed|reset) by peer|remote process exited"
+)
+_PLAIN_EXCEPTIONS = ("Exception", "AssertionError", "OSError", "RuntimeError", "ValueError")
+# How scripts, parsers and linkers say that something they use is not there.
+_LACK = re.compile(
+    r"\b(?:requires(?! grad)|needs|depends on|prerequisite|missing|not found|no such"
+    r"|cannot find|not defined|undefined|unbound variable"
+    r"|(?:unknown|unrecognized) (?:option|flag|argument)s?)\b",
+    re.IGNORECASE,
 )
 
 
@@ -68,10 +77,24 @@ def describe_crash(exit_code: int, log: Log) -> Crash:
         signature, description = f"exit {exit_code}", f"exited with status {exit_code}"
     lines = list(log.last_lines())
     if root := _root_exception(lines):
-        return Crash(f"{signature}: {root[1]}", f"{description}: {shortened(root[0])}")
+        return Crash(f"{signature}: {_kind(root)}", f"{description}: {shortened(root[0])}")
     if lines:
         description += f": {shortened(lines[-1].strip())}"
+        if exit_code > 0 and _LACK.search(lines[-1]):
+            signature += f": {LACKING}"
     return Crash(signature, description)
+
+
+def hidden_crash(log: Log) -> Crash | None:
+    """The exception of a test that never got to an expected value, whatever its exit status."""
+    root = _root_exception(list(log.last_lines()))
+    return root and Crash(f"{UNFINISHED}: {_kind(root)}", f"logged {shortened(root[0])}")
+
+
+def _kind(exception: re.Match[str]) -> str:
+    """Only the classes that say nothing by themselves are told apart by their message."""
+    lacks = exception[1] in _PLAIN_EXCEPTIONS and _LACK.search(exception[0])
+    return f"{exception[1]}, {LACKING}" if lacks else exception[1]
 
 
 def _root_exception(lines: list[str]) -> re.Match[str] | None:

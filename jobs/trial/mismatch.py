@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-MISSING = "missing output"  # the one signature that a mismatch may have
+from ksect.jobs.verdict import UNFINISHED
 
 
 @dataclass(frozen=True)
@@ -16,4 +16,4 @@ class Mismatch:
 
 
 def missing_output(detail: str) -> Mismatch:
-    return Mismatch(detail, MISSING, unfinished=True)
+    return Mismatch(detail, UNFINISHED, unfinished=True)

@@ -31,3 +31,4 @@ class Order:
     subset: Subset
     # With `reference: baseline`: this trial's outputs become the reference.
     is_reference: bool = False
+    stops_early: bool = True  # with `expect.metrics`: at the first step that diverges

@@ -1,6 +1,7 @@
 """One trial in a prepared workspace: build, test, verdict."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from ksect.jobs.trial.checks import Check
 from ksect.jobs.trial.contains import check_contains
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.coverage import measure_coverage
-from ksect.jobs.trial.diagnosis import describe_crash, raise_if_log_shows_fault
+from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
 from ksect.jobs.trial.environment import Surroundings
 from ksect.jobs.trial.logs import Log, shortened
 from ksect.jobs.trial.metrics_check import MetricsCheck
@@ -96,7 +97,7 @@ class Trial:
         self._outputs.delete_matching(self._recipe.test.log)
         early = self._metrics.early_stop(self._control) if self._metrics else None
         launch = self._surroundings.launch(self._recipe.test, self._outputs.cwd)
-        has_diverged = early.has_diverged if early else None
+        has_diverged = early.has_diverged if early and self._order.stops_early else None
         ending = run_command(launch, self._folder / TEST_LOG, self._control, has_diverged)
         self._control.enter("judging")
         with self._log().gathered(self._outputs.cwd) as log:
@@ -149,13 +150,16 @@ class Trial:
                 hints.append(f"No file matches test.log, {self._recipe.test.log}.")
             if ending.exit_code:
                 hints.append(f"The test {describe_crash(ending.exit_code, log).description}")
+            if crash := hidden_crash(log):
+                mismatch = replace(mismatch, signature=crash.signature)
+                hints += [] if ending.exit_code else [f"The test {crash.description}"]
         return _mismatch_report(mismatch, *hints)
 
     def _first_mismatch(self, log: Log) -> Mismatch | None:
         """What needs the baseline comes last, so that a trial that fails anyway does not wait."""
         missing = [check.find_output() for check in self._checks]
         wanted = self._recipe.expect.contains
-        if mismatch := (check_contains(wanted, log) if wanted else None) or _first(missing):
+        if mismatch := _first(missing) or (check_contains(wanted, log) if wanted else None):
             return mismatch
         for check in sorted(self._checks, key=lambda check: check.options.reference == BASELINE):
             self._control.raise_if_cancelled()

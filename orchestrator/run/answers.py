@@ -53,7 +53,6 @@ class Answers:
             notes=[
                 *said,
                 *self._on_baseline(answer),
-                *self._on_unseen_ends(answer),
                 *self._on_nodes(),
                 *notes,
                 *self.warnings,
@@ -171,19 +170,6 @@ class Answers:
             lead = "The test is not deterministic: with no patch applied, it differs from itself"
             return [f"{lead}: {detail}.{where}"]
         return [f"With no patch applied: {detail}.{where}"]
-
-    def _on_unseen_ends(self, answer: Answer) -> list[str]:
-        """A run that was stopped early does not show what it would have done later."""
-        blamed = subsets.subset_of(p for finding in answer.culprits for p in finding.patches)
-        whole = self._history.of(subsets.prefix(len(self._ids)))
-        unseen = all(t.report.stopped_early or t.report.diverged_first for t in whole)
-        if not (unseen and answer.remove & ~blamed):
-            return []
-        names = self._listed(self._names(answer.remove & ~blamed))
-        return [
-            f"The whole list diverged and did not run to its end, so {names} may also hold a "
-            "failure that shows only later. Bisect again once the culprit is mended."
-        ]
 
     def _on_nodes(self) -> list[str]:
         notes = [

@@ -10,7 +10,6 @@ from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.report import TrialReport
 from ksect.orchestrator.journal import JOURNAL, Journal, TrialRecord, read_trials
 from ksect.orchestrator.run.folder import writing
-from ksect.orchestrator.search.protocol import Outcome
 
 
 @dataclass(frozen=True)
@@ -18,12 +17,6 @@ class Finished:
     subset: Subset
     record: TrialRecord
     report: TrialReport
-
-    @property
-    def outcome(self) -> Outcome:
-        if self.report.diverged_first:  # whether it was stopped in time is chance
-            return Outcome(self.subset, "bad", "mismatch")
-        return Outcome(self.subset, self.report.verdict, self.report.failure, self.report.signature)
 
 
 class History:

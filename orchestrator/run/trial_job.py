@@ -25,6 +25,7 @@ from ksect.orchestrator.run.faults import Faults
 from ksect.orchestrator.run.folder import writing
 from ksect.orchestrator.run.history import History
 from ksect.orchestrator.run.inputs import Inputs
+from ksect.orchestrator.run.job_search import JobSearch
 from ksect.orchestrator.run.row import Row, Setting
 from ksect.orchestrator.search.pacing import linger
 from ksect.orchestrator.search.protocol import Plan, Probe
@@ -40,9 +41,7 @@ class TrialJob(Row):
         self._size = len(inputs.patches.ids)
         self._history = History(folder, self._size)
         self.answers = Answers(inputs, self._history, folder)
-        self._search = inputs.new_search()
-        for trial in self._history.finished:
-            self._search.record(trial.outcome)
+        self._search = JobSearch(inputs, self._history)
         if reference := self._history.reference():
             place = trial_folder(folder, reference.record.trial)
             kit.reference = Reference(bundle_of(place), place.name)
@@ -192,7 +191,9 @@ class TrialJob(Row):
             remove_tree(folder)  # of a trial whose journal line a crash tore
             folder.mkdir(parents=True)
         self._history.add(record, probe.subset)
-        order = Order(f"{self._run_id}-{number}", probe.subset, is_reference)
+        order = Order(
+            f"{self._run_id}-{number}", probe.subset, is_reference, self._search.stops_early
+        )
         self._out.append(assignment := Assignment(self.kit, order, folder, record, probe))
         if self.alone:
             self._ran_alone.add(assignment)
@@ -225,7 +226,7 @@ class TrialJob(Row):
             self._error = ending
 
     def _learn(self, ended: Ended) -> None:
-        self._search.record(self._history.finished[-1].outcome)
+        self._search.record(self._history.finished[-1])
         self._unread_since = self._unread_since or time.monotonic()
         self.kit.reference = self.kit.reference or ended.reference
         if self.setting.keep:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure
 from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Seen
+from ksect.orchestrator.search.evidence import Reach, Seen
 from ksect.orchestrator.search.inquiry import Inquiry, Removal
 from ksect.orchestrator.search.protocol import Answer, Note, Outcome, Status
 
@@ -123,10 +123,10 @@ def _what_is_left(case: Case, inquiry: Inquiry, named: list[Removal]) -> Iterato
 def _about(case: Case, removal: Removal, complete: bool) -> Iterator[Note]:
     patch = 1 << removal.turn.patch
     if complete and removal.patches != patch:
-        yield Note(
-            "Not blamed, but to be removed with {0}, as the list breaks there without it: {1}.",
-            (patch, removal.patches ^ patch),
-        )
+        text = "Not blamed, but to be removed with {0}, as the list breaks there without it: {1}."
+        if removal.turn.bad.reach < Reach.MISMATCH:
+            text += " Its crash may hide a failure of theirs, so search again once it is mended."
+        yield Note(text, (patch, removal.patches ^ patch))
     if case.problem.find == "all" and not removal.explanation.minimal:
         yield Note(
             "{0} fails on top of other patches of the list. Which of them it takes is not known.",

@@ -10,7 +10,8 @@ from ksect.orchestrator.search.protocol import Outcome
 
 # How code fails when something that it uses is not there.
 _SOMETHING_MISSING = re.compile(
-    rf"\b(?:(?:Import|ModuleNotFound|Name|Attribute|FileNotFound|Key|Type)Error|exit 127|{LACKING})\b"
+    r"\b(?:(?:Import|ModuleNotFound|Name|Attribute|FileNotFound|Key|Type)Error|exit 127)\b"
+    f"|{LACKING}"
 )
 
 

@@ -86,7 +86,9 @@ def _minimise(case: Case, turn: Turn, companions: list[int]) -> Finding | None:
             outcomes[patch] = seen
     partners = [patch for patch, seen in outcomes.items() if seen.reach > turn.bad.reach]
     culprit = subset_of([turn.patch, *partners])
-    confirmed = case.confirm(core, core ^ 1 << turn.patch, *lesser.values())
+    # A companion leaves `lesser` with the diffs that it needs, so it must also leave alone.
+    but_one = [core ^ 1 << patch for patch in (turn.patch, *companions)]
+    confirmed = case.confirm(core, *but_one, *lesser.values())
     if len(outcomes) < len(companions) or not case.confirm(core & ~culprit) or not confirmed:
         return None
     return _finding(case, turn, core, culprit)
@@ -105,4 +107,7 @@ def _finding(case: Case, turn: Turn, core: Subset, culprit: Subset) -> Finding |
     if not (cured and cured.reach > bad.reach):
         return None
     patches = tuple(listed(culprit))
+    lesser = (case.evidence.of(core ^ 1 << patch) for patch in patches)
+    if any(seen is None or seen.fails_like(bad) for seen in lesser):
+        return None
     return Finding(patches, tuple(listed(needs)), bad.failure or "exit", needs, core)

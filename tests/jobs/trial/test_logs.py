@@ -9,6 +9,7 @@ from ksect.jobs.trial.contains import check_contains
 from ksect.jobs.trial.coverage import measure_coverage
 from ksect.jobs.trial.diagnosis import describe_crash
 from ksect.jobs.trial.logs import Log
+from ksect.jobs.verdict import LACKING
 from tests.jobs.trial.rig import Rig, write
 from tests.reference_data import reference_data
 
@@ -76,6 +77,13 @@ def test_a_signature_names_the_root_exception_on_any_rank(log_of):
     assert describe_crash(1, log_of("E   assert 1 == 2\n")).signature == "exit 1: AssertionError"
     assert describe_crash(2, log_of("Error: no luck\n")).signature == "exit 2"
     assert describe_crash(-9, log_of("")).signature == "signal SIGKILL"
+
+
+def test_a_signature_shows_when_the_message_says_that_something_is_missing(log_of):
+    for text in ("--fused requires --bf16\n", traceback_of("assert 0, 'flash needs bf16'")):
+        assert LACKING in describe_crash(1, log_of(text)).signature
+    for text in ("wrong loss\n", traceback_of("raise RuntimeError('a leaf that requires grad')")):
+        assert LACKING not in describe_crash(1, log_of(text)).signature
 
 
 def call(target, patch):

@@ -36,6 +36,15 @@ def test_the_verdict_table(rig, command, settings, verdict, failure, exit_code):
     assert (report.verdict, report.failure, report.exit_code) == (verdict, failure, exit_code)
 
 
+def test_a_crash_that_a_launcher_hides_is_told_from_a_wrong_value(rig):
+    commands = ("echo loss 2", "echo starting", "python -S -c 'import absent'; true")
+    reports = [rig.trial(command, expect={"contains": "loss 1"}) for command in commands]
+    assert {report.failure for report in reports} == {"mismatch"}
+    signatures = ["", "missing output", "missing output: ModuleNotFoundError"]
+    assert [report.signature for report in reports] == signatures
+    assert "No module named 'absent'" in reports[2].detail
+
+
 def test_a_diff_that_does_not_apply_skips(rig):
     diff = "--- a/notes.txt\n+++ b/notes.txt\n@@ -1 +1 @@\n-{}\n+{}\n"
     write(rig.root, {"diffs/1.diff": diff.format("a", "b"), "diffs/2.diff": diff.format("b", "c")})

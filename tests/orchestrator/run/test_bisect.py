@@ -118,15 +118,15 @@ def test_a_baseline_that_differs_from_itself_names_nobody(tmp_path, ksect_cli):
     assert any("not deterministic" in note and "off by" in note for note in result["notes"])
 
 
-def test_a_diverging_run_is_stopped_and_a_later_crash_is_no_contradiction(tmp_path, ksect_cli):
+def test_a_diverging_run_is_stopped_and_a_crash_behind_it_is_still_found(tmp_path, ksect_cli):
     command = (
         f"echo step 1 loss 3; if {has('p3')}; then echo step 2 loss 2.1; sleep 1; "
         f"else echo step 2 loss 2; fi; ! {has('p9')} || exit 1; echo step 3 loss 1"
     )
     config = list_project(tmp_path, command, expect={"metrics": {"reference": "baseline"}})
     result = ksect_cli("bisect", config, "--json", "--out", tmp_path / "run", "--workers", 3).json
-    assert (culprits(result), result["remove"]) == ([["p3"]], ["p3", "p9"])
-    assert any("p9 may also hold a failure" in note for note in result["notes"])
+    found = [(culprit["patches"], culprit["failure"]) for culprit in result["culprits"]]
+    assert found == [(["p3"], "mismatch"), (["p9"], "exit")]
     assert any(record["report"]["stopped_early"] for record in finished(tmp_path / "run"))
 
 

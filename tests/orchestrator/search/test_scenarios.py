@@ -10,6 +10,8 @@ from ksect.orchestrator.search.start import start_search
 from tests.orchestrator.search.world import World, fault, named
 from tests.simulation import simulate
 
+BREAKS = ["apply", "build", "declined", "import", "lacking", "hidden import"]
+
 either_strategy = pytest.mark.parametrize("strategy", ["kary", "pooled"])
 either_find = pytest.mark.parametrize("find", ["all", "first"])
 
@@ -61,7 +63,7 @@ def test_find_first_names_the_patch_that_completes_a_pair_as_git_bisect_does():
 
 
 @either_strategy
-@pytest.mark.parametrize("symptom", ["apply", "build", "declined", "import"])
+@pytest.mark.parametrize("symptom", BREAKS)
 def test_a_prerequisite_goes_in_needs(strategy, symptom):
     world = World(64, fault(40, symptom="assert"), fault(40, symptom=symptom, unless=9))
     [finding] = world.search(strategy=strategy).answer.culprits
@@ -88,7 +90,7 @@ def test_textual_dependencies_are_not_read_before_the_first_round():
 
 
 @either_strategy
-@pytest.mark.parametrize("symptom", ["apply", "build", "declined", "import", "assert"])
+@pytest.mark.parametrize("symptom", [*BREAKS, "assert"])
 def test_a_patch_that_needs_the_culprit_is_removed_but_not_blamed(strategy, symptom):
     run = World(64, fault(20), fault(50, symptom=symptom, unless=20)).search(strategy=strategy)
     assert (named(run), positions(run.answer.remove)) == ([(20,)], [20, 50])

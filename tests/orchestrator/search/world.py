@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ksect.jobs.subsets import prefix, subset_of
+from ksect.jobs.verdict import LACKING, UNFINISHED
 from ksect.orchestrator.search.protocol import Outcome, Problem
 from ksect.orchestrator.search.start import start_search
 from tests.simulation import simulate
@@ -13,6 +14,8 @@ SYMPTOMS = {
     "build": ("skip", "build", ""),
     "declined": ("skip", "declined", ""),
     "import": ("bad", "exit", "exit 1: ImportError"),
+    "lacking": ("bad", "exit", f"exit 1: {LACKING}"),
+    "hidden import": ("bad", "mismatch", f"{UNFINISHED}: ImportError"),
     "assert": ("bad", "exit", "exit 1: AssertionError"),
     "segfault": ("bad", "exit", "signal SIGSEGV"),
     "timeout": ("bad", "timeout", ""),
