@@ -71,7 +71,9 @@ class Answers:
         )
 
     def _test(self, subset: Subset, notes: list[str]) -> Result:
-        if not self._history.of(subset):
+        needs_reference = subset and self._inputs.config.expect.uses_baseline
+        unjudged = needs_reference and self._history.of(0) and not self._history.reference()
+        if unjudged:
             baseline = self._history.of(0)[0]
             message = (
                 f"There is no reference to compare with, because the baseline is "

@@ -39,6 +39,8 @@ class TrialJob(Row):
         self.kit, self.config = kit, inputs.config
         self.needs_review = True
         self._size = len(inputs.patches.ids)
+        self._top = subsets.prefix(self._size) if inputs.selected is None else inputs.selected
+        self._other_end: Subset | None = None  # the one trial that is left once the search is done
         self._history = History(folder, self._size)
         self.answers = Answers(inputs, self._history, folder)
         self._search = JobSearch(inputs, self._history)
@@ -105,7 +107,8 @@ class TrialJob(Row):
         spent = self._trials_left() <= 0 and (len(useless) == len(running) or not judgeable)
         self._over = bool(plan.done or spent or self._error or self._faults.given_up)
         if not self._over:
-            if self._lacks_baseline() and all(probe.subset for probe in self._retries):
+            wants_baseline = self._lacks_baseline() and self._other_end is None
+            if wants_baseline and all(probe.subset for probe in self._retries):
                 self._planned = [Probe(0, "baseline")] if self._history.started else []
             return useless
         self._retries = []
@@ -129,12 +132,25 @@ class TrialJob(Row):
         under_way = [assignment.order.subset for assignment in self._running]
         under_way += [probe.subset for probe in (*self._retries, *self._planned)]
         plan = self._search.plan(under_way, slots)
-        whole = subsets.prefix(self._size)
-        # Only the whole list tells a missing command from a failing baseline.
-        unsure = self.job.kind == "bisect" and self._cannot_run(0) and not self._history.of(whole)
-        if plan.done and unsure:
-            return Plan(start=[] if whole in under_way else [Probe(whole, "whole")])
-        return plan
+        self._other_end = self._end_to_try() if plan.done else None
+        if (end := self._other_end) is None:
+            return plan
+        # No reference will come, so a trial that would wait for one is of no use.
+        waits = self._lacks_baseline()
+        useless = [
+            index
+            for index, subset in enumerate(under_way)
+            if subset != end or (waits and index < len(self._running))
+        ]
+        start = [Probe(end, "whole" if end else "baseline")] * (len(useless) == len(under_way))
+        return Plan(start, useless)
+
+    def _end_to_try(self) -> Subset | None:
+        """Only both ends of the list tell a missing command from one that a patch adds or drops."""
+        if self._cannot_run(0) and not self._history.of(self._top):
+            return self._top
+        is_test = self.job.kind == "test" and not self.setting.keep
+        return 0 if is_test and self._cannot_run(self._top) and not self._history.of(0) else None
 
     def _cannot_run(self, subset: Subset) -> bool:
         trials = self._history.of(subset)
@@ -176,12 +192,12 @@ class TrialJob(Row):
         self.begin()
         (self._retries if probe in self._retries else self._planned).remove(probe)
         number = self._history.started + 1
-        is_reference = probe.subset == 0 and self._lacks_baseline()
+        is_reference = probe.subset in (0, self._other_end) and self._lacks_baseline()
         record = TrialRecord(
             trial=number,
             state="started",
             subset=subsets.encode(probe.subset),
-            purpose="reference" if is_reference else probe.purpose,
+            purpose="reference" if is_reference and not probe.subset else probe.purpose,
             node=node,
             worker=worker,
             started=round(time.time(), 3),
@@ -228,15 +244,16 @@ class TrialJob(Row):
     def _learn(self, ended: Ended) -> None:
         self._search.record(self._history.finished[-1])
         self._unread_since = self._unread_since or time.monotonic()
-        self.kit.reference = self.kit.reference or ended.reference
+        if not ended.assignment.order.subset:
+            self.kit.reference = self.kit.reference or ended.reference
         if self.setting.keep:
             self.answers.workspace = ended.workspace
-        if self._cannot_run(0) and self._cannot_run(subsets.prefix(self._size)):
+        if self._top and self._cannot_run(0) and self._cannot_run(self._top):
             report = self._history.of(0)[0].report
             key = "build" if report.failure == "build" else "test"
             self._error = KsectError(
                 f"{self.job.places.get(key, key)}: {key}.command cannot be run, with no patch or "
-                f"with all (exit {report.exit_code}): {report.detail}"
+                f"with {self.in_words(self._top)} (exit {report.exit_code}): {report.detail}"
             )
 
     def _conclude(self, done: bool) -> None:

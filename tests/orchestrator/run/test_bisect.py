@@ -110,6 +110,23 @@ def test_no_name_without_evidence(tmp_path, ksect_cli, command, status, advice):
     assert advice in " ".join(run.json["notes"])
 
 
+@pytest.mark.parametrize(
+    ("kind", "command", "workers", "status"),
+    [
+        ("bisect", "no-such-program", 1, 2),
+        ("bisect", f"{has('p1')} && echo step 1 loss 1 || no-such-program", 2, 3),
+        ("test", "no-such-program", 1, 2),
+    ],
+)
+def test_a_missing_command_ends_a_run_that_lacks_its_reference(
+    tmp_path, ksect_cli, kind, command, workers, status
+):
+    expect = {"metrics": {"reference": "baseline"}}
+    run = ksect_cli(kind, list_project(tmp_path, command, expect=expect, workers=workers))
+    assert run.returncode == status
+    assert "no-such-program: command not found" in run.stdout + run.stderr
+
+
 def test_a_baseline_that_differs_from_itself_names_nobody(tmp_path, ksect_cli):
     expect = {"metrics": {"reference": "baseline"}}
     config = list_project(tmp_path, "echo step 1 loss 1.${KSECT_TRIAL##*-}1", expect=expect)
