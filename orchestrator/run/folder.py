@@ -14,6 +14,7 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.text import read_json
+from ksect.orchestrator.errors import ClusterLost
 
 FORMAT = 1
 HEADER = "ksect-run.json"
@@ -67,6 +68,8 @@ def new_folder(out: Path | None, kind: str, header: dict[str, Any]) -> Iterator[
         write_header(folder, header)
         try:
             yield folder
+        except ClusterLost:  # its message says to resume from this folder
+            raise
         except KsectError:
             if not any(folder.glob("trials")) and not any(folder.glob("jobs/*/trials")):
                 _remove(folder, existed)
