@@ -4,6 +4,10 @@
 class KsectError(Exception):
     """Bad usage or input. The message names the file, the place and the cause."""
 
+    def __init__(self, message: str) -> None:
+        # A file's name need not be UTF-8, and a Ray worker dies of an error whose text is not.
+        super().__init__(message.encode(errors="backslashreplace").decode())
+
 
 class TrialFault(Exception):
     """The worker, node or disk failed. It says nothing of the patches, so the trial runs again."""

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import AfterValidator, ValidationInfo
 
+from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result, Settings, UserPath, resolve_path
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions, CheckpointsResult
 from ksect.jobs.parity.drafts.model import DraftOptions, DraftsResult
@@ -52,7 +53,12 @@ class Check(Settings):
     def run(self, mapper: Mapper = in_process) -> Result:
         module, _, name = self.function.rpartition(".")
         function = getattr(import_module(f"{__package__}.{module}"), name)
-        result: Result = function(*self.inputs(), self, mapper)
+        try:
+            result: Result = function(*self.inputs(), self, mapper)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            raise KsectError(f"{error.filename}: cannot be read: {error.strerror}") from None
         return result
 
 

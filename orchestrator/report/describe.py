@@ -31,7 +31,7 @@ def describe(
 ) -> Document:
     """Every string in the document is free of secrets and of control characters.
 
-    Only the answer and the notes keep their line ends, and only lines of files their tabs.
+    Only an error and the notes keep their line ends, and only lines of files their tabs.
     """
     hidden = frozenset(secrets)
     answer = result.detail or getattr(result, "message", None) or result.status
@@ -39,7 +39,7 @@ def describe(
     return Document(
         kind=printable(result.kind),
         status=printable(result.status),
-        answer=printable(redact(answer, hidden), keep="\n"),
+        answer=printable(redact(answer, hidden), keep="\n" if result.status == "error" else ""),
         notes=[
             printable(redact(note, hidden), keep="\n") for note in result.notes if note != answer
         ],

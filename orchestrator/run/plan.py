@@ -42,7 +42,7 @@ def _facts(job: Job, inputs: Loaded, request: Request, options: RunOptions) -> d
     if inputs is None:
         assert isinstance(job.config, Check)
         for path in job.config.reads():
-            if isinstance(path, Path) and not path.exists():
+            if isinstance(path, Path) and not os.path.exists(path):
                 raise KsectError(f"{path}: no such file or folder")
         return {"detail": f"reads {', '.join(map(str, job.config.reads()))}"}
     size, kind = len(inputs.patches.ids), inputs.patches.kind
