@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -93,7 +93,7 @@ def _job(kind: str, document: Document) -> Job:
 def _base_config(entry: SweepEntry, keys: Document) -> Mapping[str, Any]:
     if entry.config is None:
         return {}
-    if not entry.config.is_file():
+    if not os.path.isfile(entry.config):
         raise KsectError(f"{keys.place_of('config')}: config: {entry.config}: no such file")
     base = Document.read(entry.config)
     if entry.kind not in CHECKS:
@@ -117,27 +117,37 @@ def _combinations(entry: SweepEntry, keys: Document, room: int) -> list[dict[str
     raw_matrix = keys.data["matrix"] if entry.matrix else {}
     matrix = {key: _values(key, given, keys) for key, given in raw_matrix.items()}
     if (count := math.prod(map(len, matrix.values()))) > room:
+        spelt = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
         raise KsectError(
-            f"{keys.place_of('matrix')}: the matrix has {count:,} combinations, which takes the "
+            f"{keys.place_of('matrix')}: the matrix has {spelt} combinations, which takes the "
             f"sweep past the limit of {limits.SWEEP_JOBS:,} jobs"
         )
-    rules = keys.data["exclude"] if entry.exclude else []
-    for index, rule in enumerate(rules):
-        for key, value in rule.items():
-            place = keys.place_of("exclude", index, key)
-            if key not in matrix:
-                raise KsectError(f"{place}: exclude: {key!r} is not a key of this job's matrix")
-            if not any(_same(value, other) for other in matrix[key]):
-                raise KsectError(f"{place}: exclude: the matrix has no {key} of {typed(value)!r}")
-    every = (dict(zip(matrix, row, strict=True)) for row in itertools.product(*matrix.values()))
+    excluded = set(_excluded(matrix, keys)) if entry.exclude else set()
     kept = [
-        combination
-        for combination in every
-        if not any(all(_same(rule[key], combination[key]) for key in rule) for rule in rules)
+        {key: matrix[key][choice] for key, choice in zip(matrix, choices, strict=True)}
+        for choices in itertools.product(*(range(len(values)) for values in matrix.values()))
+        if choices not in excluded
     ]
     if not kept:
         raise KsectError(f"{keys.place_of('exclude')}: exclude leaves no combination to run")
     return kept
+
+
+def _excluded(matrix: dict[str, list[Any]], keys: Document) -> Iterator[tuple[int, ...]]:
+    """Each combination as the positions of its values."""
+    meanings = {key: list(map(typed, values)) for key, values in matrix.items()}
+    for index, rule in enumerate(keys.data["exclude"]):
+        positions: dict[str, Sequence[int]] = {key: range(len(matrix[key])) for key in matrix}
+        for key, value in rule.items():
+            place, meaning = keys.place_of("exclude", index, key), typed(value)
+            if key not in matrix:
+                raise KsectError(f"{place}: exclude: {key!r} is not a key of this job's matrix")
+            positions[key] = [
+                i for i in positions[key] if matrix[key][i] == value or meanings[key][i] == meaning
+            ]
+            if not positions[key]:
+                raise KsectError(f"{place}: exclude: the matrix has no {key} of {meaning!r}")
+        yield from itertools.product(*positions.values())
 
 
 def _values(key: str, given: Any, keys: Document) -> list[Any]:
@@ -153,7 +163,7 @@ def _values(key: str, given: Any, keys: Document) -> list[Any]:
             values.append(item)
             continue
         pattern = os.path.expanduser(item["glob"])
-        matches = glob.glob(pattern, root_dir=keys.base, recursive=True)
+        matches = [] if "\0" in pattern else glob.glob(pattern, root_dir=keys.base, recursive=True)
         if not matches:
             raise KsectError(f"{place}: matrix.{key}: the glob {item['glob']!r} matches no file")
         values += [Text.at(place, match) for match in sorted(matches, key=_natural)]
@@ -166,10 +176,6 @@ def _natural(name: str) -> list[str | int]:
 
 def _is_glob(value: Any) -> bool:
     return isinstance(value, Mapping) and list(value) == ["glob"] and isinstance(value["glob"], str)
-
-
-def _same(one: Any, other: Any) -> bool:
-    return bool(one == other or typed(one) == typed(other))
 
 
 def _shown(key: str, value: Any) -> Any:

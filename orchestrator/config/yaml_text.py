@@ -17,6 +17,12 @@ _NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {"true": True, "false": False}
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
 _DECIMAL = re.compile(r"-?(0|[1-9]\d*)(\.0|\.\d*[1-9])?([eE][-+]?\d{1,2})?")
+# What comes along when YAML is pasted, and the parser's message does not name.
+_PITFALLS = {
+    "\t": "indent with spaces, not tabs",
+    "\N{NO-BREAK SPACE}": "this line or the one above holds a no-break space; type a plain one",
+    "```": "take the Markdown fence away",
+}
 
 
 class Text(str):
@@ -63,8 +69,8 @@ def parse_yaml(text: str, name: str, numbered: bool = True) -> Any:
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, [error.context, error.problem]))
         mark = error.problem_mark
-        if mark and "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
-            cause += " (indent with spaces, not tabs)"
+        near = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
+        cause += "".join(f" ({advice})" for sign, advice in _PITFALLS.items() if sign in near)
         raise KsectError(f"{builder.place(mark)}: not valid YAML: {cause}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise KsectError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None

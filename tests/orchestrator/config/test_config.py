@@ -89,6 +89,8 @@ def test_anchors_and_merge_keys(tmp_path):
         (MINIMAL + "  ignore_exit: true\n", "every trial would pass"),
         (MINIMAL.replace("p.txt", "{gti: a..b}"), "c.yaml:2: patches: unknown key 'gti'"),
         (MINIMAL + "\tbad: 1\n", "c.yaml:5: not valid YAML.*spaces, not tabs"),
+        ("source:\xa0src\npatches: p\n", "no-break space"),
+        (f"```yaml\n{MINIMAL}```\n", "Markdown fence"),
         (MINIMAL + "x: !!python/object/apply:os.getcwd []\n", "c.yaml:5: the tag"),
         (MINIMAL + "---\nworkers: 1\n", "c.yaml:5: a second YAML document"),
         ("", "is empty"),

@@ -76,6 +76,11 @@ TEN = list(range(10))
         ("{kind: inspect, matrix: {path: [a]}, exclude: [{path: a}]}", "leaves no combination"),
         ("{kind: metrics, a: a, plot: p.png, matrix: {b: [x, y]}}", "would both draw"),
         (f"{{kind: inspect, matrix: {dict.fromkeys('abcdefghi', TEN)}}}", "limit of 10,000 jobs"),
+        pytest.param(
+            f"{{kind: inspect, matrix: {dict.fromkeys(range(4400), TEN)}}}", "1e4400", id="huge"
+        ),
+        ('{kind: inspect, path: "a\\0"}', "NUL"),
+        ('{kind: inspect, matrix: {path: {glob: "a\\0/*"}}}', "matches no file"),
     ],
 )
 def test_bad_sweeps(tmp_path, job, message):
