@@ -1,6 +1,7 @@
 """Requests and results as a run folder stores them."""
 
 import json
+import shlex
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -96,11 +97,31 @@ def _without_secrets(node: Any, secrets: Collection[str], prose: bool = False) -
 def read_result(folder: Path) -> Result | None:
     path = folder / RESULT
     try:
-        return _result_from(json.loads(path.read_bytes()) | {"run_folder": str(folder)})
+        return _result_from(_moved_to(folder, json.loads(path.read_bytes())))
     except FileNotFoundError:
         return None
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise KsectError(f"{path}: damaged: {_first_line(error)}") from None
+
+
+def _moved_to(folder: Path, document: dict[str, Any]) -> dict[str, Any]:
+    """A run folder may have been moved or sent, and its commands must name it where it is now."""
+    old = document.get("run_folder") or str(folder)
+
+    def moved(path: str) -> str:
+        return str(folder / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+
+    def walk(node: Any, key: str = "") -> Any:
+        if isinstance(node, dict):
+            return {k: v if k == "params" else walk(v, k) for k, v in node.items()}
+        if isinstance(node, list):
+            return [walk(item) for item in node]
+        if node and isinstance(node, str) and key in ("reproduce", "resume"):
+            return shlex.join(map(moved, shlex.split(node)))
+        return moved(node) if isinstance(node, str) and key == "run_folder" else node
+
+    found: dict[str, Any] = document if old == str(folder) else walk(document)
+    return found | {"run_folder": str(folder)}
 
 
 def _result_from(document: dict[str, Any]) -> Result:

@@ -55,6 +55,11 @@ def test_jobs_share_the_workers_and_an_error_stops_no_other(tmp_path, ksect_cli)
     assert (again.returncode, again.json) == (0, run.json)
     assert len(list((tmp_path / "run").rglob("report.html"))) == len(rows) + 1
 
+    moved = (tmp_path / "run").rename(tmp_path / "sent")
+    first = run_ksect("report", moved, "--json").json["jobs"][0]
+    assert first["result"]["run_folder"] == str(moved / first["folder"])
+    assert f"{moved / first['folder']}/config.yaml" in first["result"]["culprits"][0]["reproduce"]
+
 
 def test_a_sweep_resumes(tmp_path, ksect_cli):
     sweep = write_sweep(
@@ -86,3 +91,11 @@ def test_secrets_stay_out_of_results_and_reports(tmp_path, ksect_cli):
     texts = [path.read_text() for name in names for path in (tmp_path / "run").rglob(name)]
     assert len(texts) == 8
     assert not [text for text in (*texts, run.stdout, run.stderr) if secret in text]
+
+
+def test_a_broken_file_whose_name_is_not_utf8_keeps_its_message(tmp_path, ksect_cli):
+    (tmp_path / "caf\udce9.safetensors").touch()
+    job = {"kind": "inspect", "matrix": {"path": [{"glob": "caf*"}, "x" * 300]}}
+    rows = ksect_cli("sweep", write_sweep(tmp_path, job), "--json").json["jobs"]
+    assert "caf\\udce9.safetensors: the file is empty" in rows[0]["result"]["message"]
+    assert "too long" in rows[1]["result"]["message"]
