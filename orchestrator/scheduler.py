@@ -24,7 +24,7 @@ from ksect.orchestrator.run.trial_job import TrialJob
 from ksect.orchestrator.search.protocol import Probe
 
 _TICK_SECONDS = 0.25
-_START_TOGETHER_SECONDS = 5  # the first trials wait this long for the slowest worker
+_START_TOGETHER_SECONDS = 5  # the first trials wait this long for the next worker
 _NO_NODE_SECONDS = 30
 
 
@@ -46,7 +46,7 @@ class Scheduler:
         self._check_runner = cluster.check_runner()
         self._checking = 0
         self._began = self._shown = time.monotonic()
-        self._first_ready: float | None = None
+        self._arrived, self._last_arrival = 0, self._began
         self._started_together = False
         self._stranded_since: float | None = None
 
@@ -171,10 +171,14 @@ class Scheduler:
 
     def _may_start(self, claimed: Sequence[Worker]) -> bool:
         """Trials that start together end together, and then the next ones are spaced best."""
-        if not self._started_together and any(worker.ready for worker in claimed):
-            self._first_ready = self._first_ready or time.monotonic()
-            late = time.monotonic() - self._first_ready > _START_TOGETHER_SECONDS
-            self._started_together = late or all(worker.ready for worker in claimed)
+        if not self._started_together and (ready := sum(worker.ready for worker in claimed)):
+            if ready > self._arrived:
+                self._arrived, self._last_arrival = ready, time.monotonic()
+                # Ray starts one worker a core at a time. Until it stops, none is idle or stalled.
+                for worker in claimed:
+                    worker.since = self._last_arrival
+            late = time.monotonic() - self._last_arrival > _START_TOGETHER_SECONDS
+            self._started_together = late or ready == len(claimed)
         return self._started_together
 
     def _ask_for_nodes(self) -> None:
