@@ -29,7 +29,8 @@ _PLAIN_EXCEPTIONS = ("Exception", "AssertionError", "OSError", "RuntimeError", "
 # How scripts, parsers and linkers say that something they use is not there.
 _LACK = re.compile(
     r"\b(?:requires(?! grad)|needs|depends on|prerequisite|missing|not found|no such"
-    r"|cannot find|not defined|undefined|unbound variable"
+    r"|cannot (?:find|import|open)|does not exist|absent|not defined|undefined|unbound variable"
+    r"|(?:run|work|used?)s? (?:\S+ )?without"
     r"|(?:unknown|unrecognized) (?:option|flag|argument)s?)\b",
     re.IGNORECASE,
 )

@@ -105,6 +105,15 @@ def _check_program(config: TrialConfig) -> None:
         raise KsectError(f"command not found: {command[0]!r} is not on PATH")
 
 
+def _on_pythonpath(inputs: Inputs) -> Iterator[str]:
+    """Python passes over a misspelt folder, and may then import an installed, unpatched copy."""
+    origins = inputs.project.origins()
+    for entry in () if inputs.config.build else inputs.config.test.pythonpath:
+        inner = {source: os.path.relpath(entry, folder) for source, folder in origins.items()}
+        if not any(os.path.exists(f"{source}/{path}") for source, path in inner.items()):
+            yield f"test.pythonpath names {entry}, which is not in the source."
+
+
 class Stager:
     """Reads each project once, however many jobs of a sweep use it."""
 
@@ -134,4 +143,4 @@ class Stager:
         bundles = [*staged.bundles, *files.values()]
         digests = {f"expect.{name}": digest for name, digest in recipe.expect_files.items()}
         kit = Kit(recipe, bundles, config.resources, staged.workspace_bytes)
-        return kit, staged.fingerprint | digests, staged.notes
+        return kit, staged.fingerprint | digests, [*staged.notes, *_on_pythonpath(inputs)]

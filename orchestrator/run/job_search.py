@@ -5,6 +5,7 @@ whole list that was stopped at its first diverging step has shown no such thing.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ksect.jobs import subsets
 from ksect.jobs.subsets import Subset
@@ -34,7 +35,7 @@ class JobSearch:
     def plan(self, running: Sequence[Subset], slots: int) -> Plan:
         plan = self._search.plan(running, slots)
         if plan.done and self.stops_early and self._may_hide_a_culprit():
-            self._first_answer = self._search.answer()
+            self._first_answer = replace(self._search.answer(), notes=())
             self._start()
             return self._search.plan(running, slots)
         return plan

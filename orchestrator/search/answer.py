@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure
 from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Reach, Seen
+from ksect.orchestrator.search.evidence import Seen
 from ksect.orchestrator.search.inquiry import Inquiry, Removal
 from ksect.orchestrator.search.protocol import Answer, Note, Outcome, Status
 
@@ -42,7 +42,8 @@ def conclude(case: Case, inquiry: Inquiry) -> Answer:
             return _nobody("inconclusive", _CUT_SHORT, Note("The whole list passes."))
         text = (
             "The whole list passes, so there is nothing to find. Check that the test shows the "
-            "failure; if it does so only sometimes, set search.flaky."
+            "failure, and that it runs the workspace's code and not an installed copy. If it "
+            "fails only sometimes, set search.flaky."
         )
         return _nobody("no_failure", Note(text), *_also_seen(case, inquiry, []))
 
@@ -113,20 +114,22 @@ def _what_is_left(case: Case, inquiry: Inquiry, named: list[Removal]) -> Iterato
         )
     rest = case.evidence.of(inquiry.rest)
     if case.problem.find == "first" and named and rest and not rest.good:
-        yield Note(
-            f"Without {{0}} the list still does not pass: it {_does(rest)}. "
-            "Set search.find to all to go on.",
-            (named[0].patches,),
+        text = (
+            f"Without {{0}} the list still does not pass: it {_does(rest)}."
+            if rest.bad
+            else f"The list {_does(rest)} without {{0}}, so it may hold more culprits."
         )
+        yield Note(f"{text} Set search.find to all to go on.", (named[0].patches,))
 
 
 def _about(case: Case, removal: Removal, complete: bool) -> Iterator[Note]:
     patch = 1 << removal.turn.patch
     if complete and removal.patches != patch:
-        text = "Not blamed, but to be removed with {0}, as the list breaks there without it: {1}."
-        if removal.turn.bad.reach < Reach.MISMATCH:
-            text += " Its crash may hide a failure of theirs, so search again once it is mended."
-        yield Note(text, (patch, removal.patches ^ patch))
+        yield Note(
+            "Not blamed, but to be removed with {0}, as the list breaks there without it: {1}. "
+            "The culprit's failure may hide another there, so search again once it is mended.",
+            (patch, removal.patches ^ patch),
+        )
     if case.problem.find == "all" and not removal.explanation.minimal:
         yield Note(
             "{0} fails on top of other patches of the list. Which of them it takes is not known.",

@@ -22,6 +22,12 @@ def test_options_choose_the_patches(tmp_path, ksect_cli, options, applied):
     assert (run.returncode, run.json["status"], run.json["verdict"]) == (0, "pass", "good")
 
 
+def test_a_misspelt_pythonpath_gets_a_warning(tmp_path, ksect_cli):
+    config = list_project(tmp_path, "true", test={"pythonpath": [".", "scr"]})
+    [note] = ksect_cli("test", config, "--json").json["notes"]
+    assert "test.pythonpath names scr" in note
+
+
 def test_a_failed_build_is_shown_and_its_workspace_kept(tmp_path, ksect_cli):
     build = {"command": "touch half; echo '[ERROR] no such target'", "fail_pattern": "ERROR"}
     config = list_project(tmp_path, "true", build=build)
