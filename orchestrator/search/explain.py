@@ -22,7 +22,7 @@ def explain(case: Case, turn: Turn) -> Explanation:
     """Find the patch's partners and prerequisites. Until then the turn itself is the evidence."""
     alone = case.with_needs(1 << turn.patch, turn.bad.subset)
     seen = case.evidence.of(alone)
-    if seen is None or seen.fails_like(turn.bad):
+    if seen is None or _still_fails(seen, turn):
         base = case.evidence.of(alone ^ 1 << turn.patch)
         if base and not base.good:
             return Explanation(confirm_turn(case, turn))
@@ -35,6 +35,12 @@ def explain(case: Case, turn: Turn) -> Explanation:
     companions = _companions(case, turn)
     finding = None if companions is None else _minimise(case, turn, companions)
     return Explanation(finding or plain, minimal=finding is not None)
+
+
+def _still_fails(seen: Seen, turn: Turn) -> bool:
+    """A crash that merely comes later is no cure: other patches often change how one shows."""
+    later = seen.bad and seen.failure == turn.bad.failure and seen.reach > turn.bad.reach
+    return later or seen.fails_like(turn.bad)
 
 
 def confirm_turn(case: Case, turn: Turn) -> Finding | None:
@@ -52,7 +58,7 @@ def _companions(case: Case, turn: Turn) -> list[int] | None:
     while len(companions) <= _MOST_COMPANIONS:
         core = _core(case, turn, companions)
         seen = case.evidence.of(core)
-        if seen is None or seen.fails_like(turn.bad):
+        if seen is None or _still_fails(seen, turn):
             return companions
         line = case.line(pool & ~core, base=core)
         stretch = line.stretch_to(turn.bad)
@@ -81,7 +87,7 @@ def _minimise(case: Case, turn: Turn, companions: list[int]) -> Finding | None:
     outcomes: dict[int, Seen] = {}
     for patch, subset in lesser.items():
         if seen := case.evidence.of(subset):
-            if seen.fails_like(turn.bad):
+            if _still_fails(seen, turn):
                 return _minimise(case, turn, [other for other in companions if other != patch])
             outcomes[patch] = seen
     partners = [patch for patch, seen in outcomes.items() if seen.reach > turn.bad.reach]
@@ -102,7 +108,7 @@ def _finding(case: Case, turn: Turn, core: Subset, culprit: Subset) -> Finding |
     """The finding, if the subsets that were confirmed gave what it claims."""
     needs = core & ~culprit
     bad, good, cured = map(case.evidence.of, (core, needs, core ^ 1 << turn.patch))
-    if not (bad and bad.fails_like(turn.bad) and good and good.good):
+    if not (bad and _still_fails(bad, turn) and good and good.good):
         return None
     if not (cured and cured.reach > bad.reach):
         return None

@@ -224,6 +224,11 @@ def test_a_signature_that_varies_is_no_contradiction():
     assert named(simulate(start_search(Problem(64)), truth, 8)) == [(9,)]
 
 
+def test_a_patch_that_only_changes_how_a_culprit_crashes_is_no_partner():
+    world = World(64, fault(40, symptom="assert"), fault(9, 40, symptom="import"))
+    assert named(world.search()) == [(40,)]
+
+
 def test_one_worker_tries_the_baseline_and_then_the_whole_list():
     for strategy in ("kary", "pooled"):
         run = World(256, fault(99)).search(1, strategy=strategy)
