@@ -32,6 +32,8 @@ _NOT_WEIGHTS = re.compile(r"\..*|(training_args|optimizer|scheduler|scaler|rng_s
 _SHARD = re.compile(r"(?P<stem>.*)-(?P<number>\d+)-of-(?P<total>\d{1,6})(?P<suffix>\..*)")
 # Subfolders that are parts of one model: a diffusers pipeline's, and Megatron's ranks.
 _PART = re.compile(r"(unet|transformer|vae|text_encoder|mp_rank)(_\d+)*")
+# The layers that sentence-transformers puts on top of the folder's own model, such as `2_Dense`.
+_HEAD = re.compile(r"\d_[A-Z][A-Za-z]+")
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
@@ -111,8 +113,11 @@ def _read_folder(folder: Path) -> Checkpoint:
         advice = f"; name a subfolder, such as {folder / max(subfolders)}" if subfolders else ""
         raise KsectError(f"{folder}: holds no safetensors file, shard index or torch file{advice}")
     checkpoint = _read_weights(folder)
-    if subfolders:
-        checkpoint.notes.append(f"{folder}: subfolders are left out ({listed(list(subfolders))}).")
+    if heads := list(filter(_HEAD.fullmatch, subfolders)):
+        parts = {name: _prefixed(name, _read_weights(folder / name)) for name in heads}
+        checkpoint = _joined(folder, {".": checkpoint} | parts)
+    if others := [name for name in subfolders if name not in heads]:
+        checkpoint.notes.append(f"{folder}: subfolders are left out ({listed(others)}).")
     return checkpoint
 
 

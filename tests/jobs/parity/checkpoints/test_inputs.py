@@ -233,3 +233,13 @@ def test_a_cut_file_is_truncated_and_a_changed_one_never_crashes(tmp_path, suffi
             compare(good, bad, EXACT).model_dump_json()
 
     check()
+
+
+def test_the_layers_on_top_of_a_sentence_transformer_count(tmp_path):
+    for name, value in (("a", 1.0), ("b", 2.0)):
+        save(tmp_path / name / "model.safetensors", MODEL)
+        save(tmp_path / name / "2_Dense" / "model.safetensors", {"w": torch.full((2,), value)})
+        save(tmp_path / name / "checkpoint-5" / "model.safetensors", MODEL)
+    result = compare(tmp_path / "a", tmp_path / "b", EXACT)
+    assert [each.name for each in result.different] == ["2_Dense.w"]
+    assert "left out (checkpoint-5)" in result.notes[0]
