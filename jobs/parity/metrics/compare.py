@@ -64,6 +64,8 @@ def compare_curves(a: Curves, b: Curves, options: MetricOptions) -> MetricsResul
         status="fail" if divergence else "pass",
         detail=detail,
         notes=[*remarks(aligned), *notes],
+        a=a.source,
+        b=b.source,
         steps=shared,
         first_divergence=divergence,
         metrics=[

@@ -78,6 +78,8 @@ class MetricSummary(Record):
 class MetricsResult(Result):
     kind: Literal["metrics"] = "metrics"
     status: Literal["pass", "fail"]
+    a: str = ""  # where the runs were read from
+    b: str = ""
     steps: int
     first_divergence: Divergence | None
     metrics: list[MetricSummary] = Field(default_factory=list)  # the first to diverge leads

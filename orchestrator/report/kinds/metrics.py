@@ -17,10 +17,12 @@ from ksect.orchestrator.report.document import (
 
 
 def blocks(result: MetricsResult, folder: Path | None) -> Iterator[Block]:
-    facts: list[tuple[str, Cell]] = [("Steps in common", result.steps)]
+    runs = (("A", result.a), ("B", result.b))
+    facts: list[tuple[str, Cell]] = [(side, Verbatim(source)) for side, source in runs if source]
+    facts.append(("Steps in common", result.steps))
     if first := result.first_divergence:
         facts += [("First divergence", f"step {first.step}"), ("Metric", Verbatim(first.metric))]
-        for side, value in (("A", first.a), ("B", first.b)):
+        for side, value in (("Value in A", first.a), ("Value in B", first.b)):
             facts.append((side, "missing" if value is None else Verbatim(repr(value))))
     yield Facts(facts)
     yield from listing(

@@ -90,6 +90,11 @@ def test_a_blank_first_value_is_not_a_late_start(tmp_path, b):
     assert parting(compared(tmp_path, log([1, 2]), b))[:2] == (1, "loss")
 
 
+def test_the_result_names_both_files(tmp_path):
+    result = compared(tmp_path, log([1]), log([1]))
+    assert (result.a, result.b) == (str(tmp_path / "a.log"), str(tmp_path / "b.log"))
+
+
 def test_a_field_in_one_run_only(tmp_path):
     less, more = "step 1 loss 2.0\n", "step 1 loss 2.0 grad_norm 3.0\n"
     assert parting(compared(tmp_path, more, less)) == (1, "grad_norm", 3.0, None)
