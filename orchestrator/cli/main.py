@@ -54,6 +54,9 @@ def _options(
 
 
 def main() -> NoReturn:
+    if sys.stdout is None:  # closed, as by `>&-`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.stdout = os.fdopen(1, "w")
     arguments, test_command = sys.argv[1:], []
     if arguments[:1] == ["bisect"] and "--" in arguments:
         cut = arguments.index("--")

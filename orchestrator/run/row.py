@@ -11,7 +11,7 @@ from ksect.orchestrator.config.job import Job
 from ksect.orchestrator.progress import JobProgress, Watcher
 from ksect.orchestrator.report.secrets import redact
 from ksect.orchestrator.results import ErrorResult
-from ksect.orchestrator.run.saved import save_result
+from ksect.orchestrator.run.saved import save_result, seconds_so_far
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,13 @@ class Row:
         self.unfinished = False  # `resume` would take it further
         self.seconds = 0.0
         self._began: float | None = None
+        self._earlier_seconds = seconds_so_far(folder)
 
     def begin(self) -> None:
         self._began = self._began or time.monotonic()
 
     def elapsed(self) -> float:
-        return time.monotonic() - self._began if self._began else 0.0
+        return self._earlier_seconds + (time.monotonic() - self._began if self._began else 0.0)
 
     def finish(self, result: Result) -> None:
         self.seconds = self.elapsed()

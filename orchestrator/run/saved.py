@@ -104,6 +104,14 @@ def read_result(folder: Path) -> Result | None:
         raise KsectError(f"{path}: damaged: {_first_line(error)}") from None
 
 
+def seconds_so_far(folder: Path) -> float:
+    """What earlier starts of this run took."""
+    try:
+        return float(getattr(read_result(folder), "seconds", 0.0))
+    except KsectError:  # the result is about to be written anew
+        return 0.0
+
+
 def _moved_to(folder: Path, document: dict[str, Any]) -> dict[str, Any]:
     """A run folder may have been moved or sent, and its commands must name it where it is now."""
     old = document.get("run_folder") or str(folder)

@@ -30,7 +30,7 @@ from ksect.orchestrator.run.inputs import Inputs, Stager, load_inputs
 from ksect.orchestrator.run.lone_check import refuse_unwritable_plot
 from ksect.orchestrator.run.row import Row, Setting
 from ksect.orchestrator.run.run_secrets import secrets_of
-from ksect.orchestrator.run.saved import header_of, read_result, save_result
+from ksect.orchestrator.run.saved import header_of, read_result, save_result, seconds_so_far
 from ksect.orchestrator.run.signals import interruptible
 from ksect.orchestrator.run.trial_job import TrialJob
 from ksect.orchestrator.scheduler import Scheduler
@@ -73,7 +73,7 @@ class Session:
         self._setting = Setting(
             watcher, secrets_of(request.jobs, folder), sweep, resume, options.keep
         )
-        self._began = time.monotonic()
+        self._began = time.monotonic() - seconds_so_far(folder)
 
     def run(self, loaded: Sequence[Loaded]) -> Result:
         with interruptible(), ExitStack() as stack:

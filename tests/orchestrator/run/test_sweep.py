@@ -71,6 +71,8 @@ def test_a_sweep_resumes(tmp_path, ksect_cli):
     run = ksect_cli("resume", tmp_path / "run", "--set", "search.max_trials=99", "--json")
     assert [row["status"] for row in run.json["jobs"]] == ["found", "found", "pass"]
     assert run.returncode == 1
+    again = run_ksect("resume", tmp_path / "run", "--json").json
+    assert again["jobs"][0]["result"]["seconds"] >= run.json["jobs"][0]["result"]["seconds"] > 0
 
 
 def test_dry_run_lists_the_jobs_and_starts_nothing(tmp_path):
