@@ -89,6 +89,7 @@ def main() -> None:
         dashboard_host="127.0.0.1",
         dashboard_agent_listen_port=0,
         include_log_monitor=False,
+        no_monitor=True,  # no autoscaler can add to these nodes
     )
     if not arguments.jobs:  # told that a dependency is missing, Ray's agent serves no HTTP
         utils.get_dashboard_dependency_error = ImportError

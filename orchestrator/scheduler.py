@@ -185,10 +185,8 @@ class Scheduler:
         kinds = {describe(job.kit.resources): job.kit.resources for job in self._jobs}
         wanted = self._pool.limit if self._cluster.workers_given else WORKERS_WITHOUT_DEVICE
         self._pool.request_capacity(list(kinds.values()), wanted)
-        served = (
-            self._pool.usable(r) or self._cluster.nodes.can_grow_for(r) for r in kinds.values()
-        )
-        if not kinds or self._owners or any(served):
+        served = self._cluster.nodes.more_coming or any(map(self._pool.usable, kinds.values()))
+        if not kinds or self._owners or served:
             self._stranded_since = None
             return
         self._stranded_since = self._stranded_since or time.monotonic()

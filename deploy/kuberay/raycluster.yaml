@@ -9,7 +9,7 @@ spec:
     mode: token # KubeRay makes the token and gives it to every pod
   enableInTreeAutoscaling: true
   autoscalerOptions:
-    version: v2 # tells ksect which nodes can be had
+    version: v2
   headGroupSpec:
     rayStartParams:
       num-cpus: "0" # the driver runs here, and no trial

@@ -1,9 +1,10 @@
 """A cluster for the length of a run: connected, surveyed, and found fit for the trials."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
@@ -24,6 +25,7 @@ Resources = Mapping[str, float]
 WORKERS_WITHOUT_DEVICE = 8
 _LEASE_SECONDS = 20.0
 _LEASES_UNTIL_LOST = 3  # for a silent head
+_AUTOSCALER_SECONDS = 30  # it looks for demand every 5
 _MOST_CHECKS = 32
 
 
@@ -34,6 +36,7 @@ class Cluster:
     options: RunOptions
     watcher: Watcher
     workers_given: bool
+    _can_be_had: dict[str, bool] = field(default_factory=dict)  # by resources
 
     def real_nodes(self) -> list[Node]:
         """Without the CPUs that a private Ray only pretends to have."""
@@ -60,7 +63,7 @@ class Cluster:
         shared = Shared(self.connection.link, site, self.connection.environment, post)
         return Pool(self.nodes, shared, limit, self.watcher.warn)
 
-    def admit(self, kit: Kit, workers: int) -> None:
+    def admit(self, kit: Kit, workers: int, may_grow: bool = True) -> None:
         """Raise KsectError unless the nodes have the resources and the disk for these trials."""
         resources, workspace = kit.resources, kit.workspace_bytes
         shipped = sum(bundle.size for bundle in kit.bundles)
@@ -71,7 +74,7 @@ class Cluster:
                 raise KsectError(f"node {node.name} cannot run trials: {node.problem}")
         fitting = [node for node in fitting if not node.problem]
         if not fitting:
-            if self.nodes.can_grow_for(resources):
+            if may_grow and self._autoscaler_brings(resources):
                 return
             raise KsectError(_nobody_has(resources, nodes))
         slots = {node.id: node.fits(resources) for node in self.nodes.alive}
@@ -85,6 +88,25 @@ class Cluster:
                 f"{_size(node.free_bytes)} free, but the source and {count} workspaces need "
                 f"{_size(shipped + count * workspace)}; use --work-dir, `ignore` or fewer workers"
             )
+
+    def _autoscaler_brings(self, resources: Resources) -> bool:
+        """The only way to know is to ask for a node, and see whether one is started."""
+        wanted = describe(resources)
+        if self.nodes.autoscaled and wanted not in self._can_be_had:
+            self.watcher.tell(f"no node has {wanted}; asking Ray's autoscaler for one")
+            pool = self.pool(1, lambda _: None)
+            try:
+                request = pool.spawn(resources, None)
+                deadline = time.monotonic() + _AUTOSCALER_SECONDS
+                while not (brings := self.nodes.more_coming or request.ready):
+                    if request.gone or time.monotonic() > deadline:
+                        break
+                    self.nodes.raise_if_lost()
+                    time.sleep(0.1)
+                self._can_be_had[wanted] = brings
+            finally:
+                pool.close()
+        return self._can_be_had.get(wanted, False)
 
     def unused_devices(self, resources: Resources) -> str | None:
         """A warning, if trials would share accelerators that they did not ask for."""

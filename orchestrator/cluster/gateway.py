@@ -1,10 +1,13 @@
 """All that the driver asks of Ray. Each method blocks, and is called in a thread of its own."""
 
+import json
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import ray
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
+from ray.core.generated import autoscaler_pb2
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ksect.orchestrator.cluster.actor import TrialActor
@@ -25,14 +28,21 @@ class Gateway:
     def own_node(self) -> str:
         return str(ray.get_runtime_context().get_node_id())
 
-    def autoscaled(self) -> list[dict[str, float]]:
-        """The resources of each kind of node that an autoscaler could add."""
-        config = ray._private.state.state.get_cluster_config()
-        groups = config.node_group_configs if config else ()
-        return [dict(group.resources) for group in groups if group.max_count != 0]
+    def autoscaler(self) -> tuple[bool, bool]:
+        """Whether one runs, and whether it is starting nodes. None tells which it could start."""
+        try:
+            return _autoscaler_state(ray._private.worker.global_worker.gcs_client)
+        except Exception:  # these are Ray's private parts, and a run can do without them
+            return False, False
 
     def spawn(self, number: int, resources: Mapping[str, float], node_id: str | None) -> None:
+        """Without a node, the actor waits for a new one, which an autoscaler takes as a request."""
         custom = {name: amount for name, amount in resources.items() if amount}
+        if node_id:
+            place: dict[str, Any] = {"scheduling_strategy": _on_node(node_id)}
+        else:
+            present = ",".join(entry["NodeID"] for entry in self.nodes())
+            place = {"label_selector": {"ray.io/node-id": f"!in({present})"}}
         with self._exporting:
             self._actors[number] = self._actor_class.options(
                 num_cpus=custom.pop("CPU", 0),
@@ -40,7 +50,7 @@ class Gateway:
                 memory=custom.pop("memory", None),
                 resources=custom,
                 max_concurrency=3,
-                scheduling_strategy=_on_node(node_id) if node_id else "DEFAULT",
+                **place,
             ).remote()
 
     def call(self, number: int, packed: bytes) -> Any:
@@ -60,6 +70,15 @@ class Gateway:
     def cancel_tasks(self) -> None:
         for task in list(self._tasks):
             ray.cancel(task, force=True)
+
+
+def _autoscaler_state(gcs: Any) -> tuple[bool, bool]:
+    status = autoscaler_pb2.GetClusterStatusReply.FromString(gcs.get_cluster_status(10))
+    if (state := status.autoscaling_state).autoscaler_state_version:
+        return True, bool(state.pending_instance_requests or state.pending_instances)
+    of_version_1 = gcs.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode(), None, 10)
+    report = json.loads(of_version_1 or "{}").get("autoscaler_report") or {}
+    return bool(report), bool(report.get("pending_launches") or report.get("pending_nodes"))
 
 
 def _performer() -> Callable[[bytes], bytes]:

@@ -21,6 +21,7 @@ from ksect.orchestrator.errors import ClusterLost
 _SURVEY_SECONDS = 120
 _SURVEY_AGAIN_SECONDS = 5  # after a fault, which may pass
 _SLOW_SECONDS = 10
+_AUTOSCALER_SECONDS = 2
 _REFRESH_SECONDS = 1
 
 
@@ -59,11 +60,13 @@ class Nodes:
         self._stopped = threading.Event()
         self.lost: str | None = None  # why
         self.driver_node: str = self._ask("own_node")
-        self._autoscaled = [] if self.private else self._ask("autoscaled")
+        self.autoscaled = False  # an autoscaler runs, if only the one that reports and adds nothing
+        self.growing = False  # it is starting nodes
+        self._asked_autoscaler = -math.inf
 
-    def can_grow_for(self, resources: Mapping[str, float]) -> bool:
-        """Whether an autoscaler could add a node that has these."""
-        return any(Node("", "", kind).fits(resources) for kind in self._autoscaled)
+    @property
+    def more_coming(self) -> bool:
+        return self.growing or bool(self._surveys)
 
     def raise_if_lost(self) -> None:
         if why := self.lost or self.link.down:
@@ -126,6 +129,9 @@ class Nodes:
         entries = {entry["NodeID"]: entry for entry in self._ask("nodes")}
         if self.driver_node not in entries:
             raise self._loss("the node on which ksect runs has left it")
+        if not self.private and time.monotonic() - self._asked_autoscaler > _AUTOSCALER_SECONDS:
+            self.autoscaled, self.growing = self._ask("autoscaler")
+            self._asked_autoscaler = time.monotonic()
         for node_id, entry in entries.items():
             again = self._survey_again.get(node_id, math.inf) < time.monotonic()
             if node_id not in self._surveys and (again or node_id not in self._known):
@@ -143,7 +149,7 @@ class Nodes:
         name = f"{entry['NodeManagerHostname']}@{entry['NodeManagerAddress']}"
         others = [*self._known.values(), *(node for node, _ in self._surveys.values())]
         if any(other.name == name and other.id != entry["NodeID"] for other in others):
-            name += f"#{entry['NodeID'][:6]}"
+            name += f"#{entry['NodeID'][-6:]}"
         return Node(entry["NodeID"], name, entry["Resources"])
 
     def _survey(self, node: Node) -> Node:

@@ -34,7 +34,9 @@ class Pool:
         self._silent: set[str] = set()
         self._resting_until: dict[str, float] = {}
         self._failed_starts: Counter[str | None] = Counter()
-        self._told_of_wait: set[str | None] = set()
+        self._told_of_wait: set[str] = set()
+        self._growing = False
+        self._refused_until = 0.0
 
     def name_of(self, worker: Worker) -> str:
         return self._names.get(worker.node_id or "", "")
@@ -100,7 +102,8 @@ class Pool:
     def request_capacity(self, kinds: Sequence[Resources], wanted: int) -> None:
         """Keep actors pending for what the nodes lack. An autoscaler reads those as demand."""
         surplus = [worker for worker in self._live() if worker.node_id is None]
-        for resources in filter(self._nodes.can_grow_for, kinds):
+        asking = self._nodes.autoscaled and time.monotonic() > self._refused_until
+        for resources in kinds if asking else ():
             present = sum(node.fits(resources) for node in self.usable(resources))
             for _ in range(min(wanted, self.limit) - present):
                 if pending := next((w for w in surplus if w.resources == resources), None):
@@ -146,17 +149,12 @@ class Pool:
                 self._count_start(worker)
 
     def _tell_of_wait(self, worker: Worker) -> None:
-        if worker.node_id in self._told_of_wait:
-            return
-        self._told_of_wait.add(worker.node_id)
-        wanted = describe(worker.resources)
-        if worker.node_id:
+        if worker.node_id and worker.node_id not in self._told_of_wait:
+            self._told_of_wait.add(worker.node_id)
             self._warn(
-                f"node {self.name_of(worker)}: no worker has got {wanted} in {_STALLED_SECONDS} s; "
-                "waiting for other jobs to give it up (`ray status` shows what is held)"
+                f"node {self.name_of(worker)}: a worker has waited {_STALLED_SECONDS} s for "
+                f"{describe(worker.resources)}, which other jobs may hold; it goes on waiting"
             )
-        else:
-            self._warn(f"asking the autoscaler for nodes with {wanted}")
 
     def _count_start(self, worker: Worker) -> None:
         if worker.ready:
@@ -165,6 +163,9 @@ class Pool:
             return
         if not isinstance(worker.failure, TrialFault | KsectError):
             raise worker.failure
+        if not worker.node_id:  # Ray has found that no such node can be had
+            self._refused_until = time.monotonic() + _REST_SECONDS
+            return
         self._failed_starts[worker.node_id] += 1
         if self._failed_starts[worker.node_id] >= _FAILED_STARTS:
             self.rest(worker, f"its workers do not start ({worker.failure})")
@@ -181,9 +182,15 @@ class Pool:
             self._names[node.id] = node.name
             unused = f", but is not used: {node.problem}" if node.problem else ""
             self._warn(f"node {node.name} joined{unused}")
+            # A request that is about to land there would stand in the way of a worker made for it.
+            for worker in (worker for worker in self._live() if worker.node_id is None):
+                worker.retire()
         for node_id in self._alive - alive.keys():
             self._warn(f"node {self._names[node_id]} left the cluster")
         self._alive = set(alive)
+        if self._nodes.growing and not self._growing:
+            self._warn("the autoscaler is starting nodes")
+        self._growing = self._nodes.growing
 
     def close(self) -> None:
         """Stop every trial, and leave nothing on any node that can be reached."""

@@ -1,5 +1,6 @@
 """The driver's end of one actor: a thread that ships, starts and follows its trials."""
 
+import itertools
 import pickle
 import queue
 import threading
@@ -25,6 +26,7 @@ _POLL_SECONDS = 1.0
 _POLL_SECONDS_WITHOUT_REFERENCE = 0.1
 _ANSWER_SECONDS = 5
 _CLOSE_SECONDS = 300
+_ACTOR_KEYS = itertools.count()  # by which the gateway knows the actors of all pools
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Worker:
         self.failure: Exception | None = None  # why it is gone, unless it was retired
         self.since = time.monotonic()  # of starting or of being idle
         self._shared = shared
+        self._key = next(_ACTOR_KEYS)
         self._inbox: queue.SimpleQueue[Assignment | None] = queue.SimpleQueue()
         self._leaving = threading.Lock()
         self._shipped: set[str] = set()
@@ -94,7 +97,7 @@ class Worker:
 
     def _serve(self) -> None:
         try:
-            spawning = self._shared.link.ask("spawn", self.number, self.resources, self.node_id)
+            spawning = self._shared.link.ask("spawn", self._key, self.resources, self.node_id)
             while not wait([spawning], 0.1).done:  # a head that is lost never answers
                 if self._shared.closing:
                     return
@@ -191,7 +194,7 @@ class Worker:
         return lease and lease * 1.5
 
     def _send(self, method: str, *arguments: Any) -> Future[bytes]:
-        return self._shared.link.ask("call", self.number, pack(method, *arguments))
+        return self._shared.link.ask("call", self._key, pack(method, *arguments))
 
     def _call(self, method: str, *arguments: Any) -> Any:
         return self._get(self._send(method, *arguments), self._patience)
@@ -217,4 +220,4 @@ class Worker:
                 self._get(self._send("workspace"), _ANSWER_SECONDS)
                 if self._get(self._send("close", self._shared.closing), _CLOSE_SECONDS):
                     self._shared.cleared_nodes.add(str(self.node_id))
-        self._shared.link.ask("kill", self.number)
+        self._shared.link.ask("kill", self._key)

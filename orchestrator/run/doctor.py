@@ -26,7 +26,7 @@ from ksect.orchestrator.run.inputs import Stager, load_inputs
 from ksect.orchestrator.run.signals import interruptible
 from ksect.orchestrator.search.protocol import Probe
 
-_START_SECONDS = 30
+_START_SECONDS = 60
 _PROGRAM = re.compile(r"\s*([\w.+/-]+)(\s|$)")
 
 
@@ -52,7 +52,7 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
                 f"A trial of {describe(kit.resources)} can start on {ready} of {len(nodes)} nodes."
             )
             try:
-                cluster.admit(kit, (inputs and inputs.config.workers) or 1)
+                cluster.admit(kit, (inputs and inputs.config.workers) or 1, may_grow=False)
             except KsectError as error:
                 notes.append(str(error))
                 ready = 0

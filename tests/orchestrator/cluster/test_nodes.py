@@ -130,10 +130,9 @@ def test_idle_workers_give_way_and_a_run_that_waits_says_so(cluster):
     running = first.start(cluster.head)
     wait_until(lambda: len(first.started()) >= 4)
     waiting = second.start(cluster.head)
-    next(line for line in waiting.stderr if "waiting for other jobs" in line)
-    busy = len(first.trials("started")) + len(second.started())
-    assert 0 < len(first.trials("started")) < 4
-    wait_until(lambda: sum(len(h.processes("ray::TrialActor")) for h in cluster.workers) <= busy)
+    next(line for line in waiting.stderr if "other jobs may hold" in line)
+    wait_until(second.started)  # on the two GPUs of a node that the first run has left
+    assert running.poll() is None
     (first.notes / "last").unlink()
     first.assert_found(finish(running))
     second.release()
