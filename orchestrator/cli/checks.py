@@ -16,6 +16,7 @@ from ksect.orchestrator.cli.options import (
     Rtol,
     Set,
     WaitForNodes,
+    WorkDir,
     Workers,
 )
 from ksect.orchestrator.options import RunOptions
@@ -33,6 +34,7 @@ def inspect(
     detailed: Annotated[bool, Option("--detailed", help="List every tensor.")] = False,
     json: Json = False,
     out: Out = None,
+    work_dir: WorkDir = None,
     workers: Workers = None,
     address: Address = None,
     wait_for_nodes: WaitForNodes = None,
@@ -51,6 +53,7 @@ def checkpoints(
     keys_only: Annotated[bool, Option("--keys-only", help="Read no values.")] = False,
     json: Json = False,
     out: Out = None,
+    work_dir: WorkDir = None,
     workers: Workers = None,
     address: Address = None,
     wait_for_nodes: WaitForNodes = None,
@@ -69,6 +72,7 @@ def drafts(
     ] = None,
     json: Json = False,
     out: Out = None,
+    work_dir: WorkDir = None,
     workers: Workers = None,
     address: Address = None,
     wait_for_nodes: WaitForNodes = None,
@@ -92,6 +96,7 @@ def tokenizers(
     ] = False,
     json: Json = False,
     out: Out = None,
+    work_dir: WorkDir = None,
     workers: Workers = None,
     address: Address = None,
     wait_for_nodes: WaitForNodes = None,
@@ -121,6 +126,7 @@ def metrics(
     plot: Plot = None,
     json: Json = False,
     out: Out = None,
+    work_dir: WorkDir = None,
     workers: Workers = None,
     address: Address = None,
     wait_for_nodes: WaitForNodes = None,
@@ -135,6 +141,7 @@ def _run(
     kind: str,
     json: bool,
     out: Path | None,
+    work_dir: Path | None,
     workers: int | None,
     address: str | None,
     wait_for_nodes: int | None,
@@ -148,7 +155,7 @@ def _run(
 
     def work(watcher: "Watcher") -> "Result":
         request = replace(check_request(kind, arguments, overrides or ()), workers=workers)
-        options = RunOptions(out, None, address, wait_for_nodes)
+        options = RunOptions(out, work_dir, address, wait_for_nodes)
         if dry_run:
             from ksect.orchestrator.run.plan import plan
 
