@@ -54,7 +54,13 @@ def own_address(head: str, port: int) -> str:
 def main() -> None:
     arguments = parse_arguments()
     name, _, port = arguments.address.rpartition(":")
-    head, is_head = socket.gethostbyname(name), arguments.role == "head"
+    if not name or not port.isdecimal():
+        sys.exit(f"{arguments.address}: expected HOST:PORT")
+    is_head = arguments.role == "head"
+    try:
+        head = socket.gethostbyname(name)
+    except OSError as error:
+        sys.exit(f"{name}: {error.strerror}; give the head's IP address")
     if ipaddress.ip_address(head).is_loopback:
         sys.exit(f"{name} is {head} here, which no other machine can reach; give its IP address")
     if not os.environ.get("RAY_AUTH_TOKEN_PATH") and not os.environ.get("RAY_AUTH_TOKEN"):
