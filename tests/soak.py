@@ -27,9 +27,11 @@ class Soak:
     def _new_worker(self):
         return self.network.add(f"worker{len(self.network.hosts)}").start_node("--cpus", 2)
 
-    def run_once(self):
+    def wait_for_nodes(self):
         for host in (self.head, *self.workers):
             host.wait_for_node()
+
+    def run_once(self):
         culprit = self.random.randrange(PATCHES)
         victim = self.random.choice(["actor", "node", "driver"])
         starts = self.random.randint(1, KILL_WITHIN_STARTS)
@@ -82,6 +84,7 @@ def main(runs=50, seed=0):
     with Network() as network:
         soak = Soak(network, seed)
         for number in range(1, runs + 1):
+            soak.wait_for_nodes()
             try:
                 print(f"run {number}: killed the {soak.run_once()}", flush=True)
             except (AssertionError, psutil.Error) as error:

@@ -3,11 +3,12 @@
 import json
 import threading
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from typing import Any
 
 import ray
 from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
-from ray.core.generated import autoscaler_pb2
+from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ksect.orchestrator.cluster.actor import TrialActor
@@ -31,7 +32,7 @@ class Gateway:
     def autoscaler(self) -> tuple[bool, bool]:
         """Whether one runs, and whether it is starting nodes. None tells which it could start."""
         try:
-            return _autoscaler_state(ray._private.worker.global_worker.gcs_client)
+            return _autoscaler_state()
         except Exception:  # these are Ray's private parts, and a run can do without them
             return False, False
 
@@ -72,8 +73,10 @@ class Gateway:
             ray.cancel(task, force=True)
 
 
-def _autoscaler_state(gcs: Any) -> tuple[bool, bool]:
-    status = autoscaler_pb2.GetClusterStatusReply.FromString(gcs.get_cluster_status(10))
+def _autoscaler_state() -> tuple[bool, bool]:
+    gcs = internal_kv_get_gcs_client()
+    messages = import_module("ray.core.generated.autoscaler_pb2")
+    status = messages.GetClusterStatusReply.FromString(gcs.get_cluster_status(10))
     if (state := status.autoscaling_state).autoscaler_state_version:
         return True, bool(state.pending_instance_requests or state.pending_instances)
     of_version_1 = gcs.internal_kv_get(DEBUG_AUTOSCALING_STATUS.encode(), None, 10)
