@@ -1,5 +1,6 @@
 """The `ksect` command. Each subcommand imports its work late, so that all start quickly."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -54,6 +55,7 @@ def _options(
 
 
 def main() -> NoReturn:
+    gc.set_threshold(100_000)  # by default it would keep rescanning a large input as it is read
     if sys.stdout is None:  # closed, as by `>&-`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         sys.stdout = os.fdopen(1, "w")
