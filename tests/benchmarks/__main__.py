@@ -1,6 +1,7 @@
 """Run the benchmarks and print the tables of docs/performance.md: make bench ROWS="git drafts"."""
 
 import argparse
+import compileall
 import os
 import sys
 import tempfile
@@ -8,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import ksect
 from tests.benchmarks import checks, flaky, growth, overhead, races, scaling, search
 from tests.benchmarks.measure import Row, table, table_line
 
@@ -61,6 +63,10 @@ def main():
         [benchmark for benchmark in group if benchmark.__name__ in wanted]
         for group in (SLEEPING, BUSY, TABLES)
     )
+    # As installing a wheel would. The peers' packages have had it done.
+    compileall.compile_file(ksect.__file__, quiet=1)
+    for package in Path(ksect.__file__).parent.glob("*/"):
+        compileall.compile_dir(package, quiet=1)
     if sleeping or busy:
         print(table(Row.HEAD, []))
     with ThreadPoolExecutor(len(SLEEPING)) as threads:

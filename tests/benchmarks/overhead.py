@@ -27,13 +27,13 @@ from tests.workspaces import Job, commit, run_git, write
 
 CONFIGS = Path(__file__).parents[2] / "configs"
 
-# The `ksect` command, which notes each start of Ray's head in the file `starts`.
+# The `ksect` command, adding a line to `starts` whenever it starts the process that starts Ray.
 _COUNTING_KSECT = """
 import os, sys
 from ksect.orchestrator.cli.main import main
 
 def count(event, arguments, starts=os.path.abspath("starts")):
-    if event == "subprocess.Popen" and str(arguments[0]).endswith("gcs_server"):
+    if event == "subprocess.Popen" and "gateway_process" in str(arguments[1]):
         with open(starts, "a") as file:
             print(file=file)
 
@@ -74,7 +74,7 @@ def workspace(folder):
     """Each trial leaves an output and an edited file, which the next workspace must not have."""
     source = source_tree(folder / "source", 50_000)
     changes = tree_patches(folder / "patches", source, 196)
-    subsets = [range(count) for count in (98, 147, 122, 110, 104)]
+    subsets = [range(len(changes) * part // 32) for part in (16, 24, 20, 18, 17)]
 
     def next_workspace(job, subset):
         write(job.workspace.root, {"output.txt": "left", "0/0/1.py": "edited"})

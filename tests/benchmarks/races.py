@@ -22,8 +22,8 @@ from tests.workspaces import write
 REPEATS = 3
 CONFIDENCE = 0.99
 # The fastest of those tried: see docs/performance.md.
-PICIRE = ["--parallel", "--jobs", 8, "--granularity", 8, "--combine-loops"]
-BAYESECT_PRIORS = {"--alpha-new": 0.5, "--beta-new": 0.5, "--alpha-old": 0.5, "--beta-old": 0.5}
+PICIRE = ["--parallel", "--jobs", 8, "--combine-loops", "--granularity", 3, "--split", "balanced"]
+BAYESECT_PRIORS = {"--alpha-new": 1, "--beta-new": 0.01, "--alpha-old": 1, "--beta-old": 9}
 
 _LANES = threading.Semaphore(2)  # more runs at once would delay each other's rounds
 
