@@ -64,6 +64,7 @@ def test_moving_from_git_bisect(tmp_path, shared_ray):
     statuses, output = run_page("docs/migrating.md", tmp_path, shared_ray)
     assert statuses == [0]
     assert git(tmp_path, "rev-parse", "HEAD~") in output
+    assert re.search(r"^  Subject +Count$", output, re.M)
 
 
 @pytest.fixture

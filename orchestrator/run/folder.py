@@ -55,7 +55,7 @@ def check_out(out: Path | None, sources: Sequence[Path] = ()) -> None:
 @contextmanager
 def new_folder(out: Path | None, kind: str, header: dict[str, Any]) -> Iterator[Path]:
     """A locked run folder. Bad input that is found before any trial takes it away again."""
-    with writing(out or Path(_DEFAULT_PARENT)):
+    with writing(out or Path(_DEFAULT_PARENT), "" if out else "; name another folder with --out"):
         existed = out is not None and out.exists()
         folder = out or _default_folder(kind)
         folder.mkdir(parents=True, exist_ok=True)
@@ -157,8 +157,8 @@ def write_text(path: Path, text: str, private: bool = False, durable: bool = Fal
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path, advice: str = "") -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise KsectError(f"{path}: cannot be written: {error.strerror}") from None
+        raise KsectError(f"{path}: cannot be written: {error.strerror}{advice}") from None

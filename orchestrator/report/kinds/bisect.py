@@ -1,5 +1,6 @@
 """A bisection: each culprit with its proof, then the search as a whole."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -24,6 +25,7 @@ from ksect.orchestrator.results import BisectResult, Culprit
 
 _PATCH_LINES = 600
 _NAMED_NEEDS = 5
+_COMMIT = re.compile(r"commit [0-9a-f]+\n(?:.+\n)+\n {4}(?P<subject>.+)")  # as `git log` has it
 
 
 def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
@@ -58,6 +60,8 @@ def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
 
 
 def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[tuple[str, Cell]]:
+    for commit in filter(None, map(_COMMIT.match, culprit.texts)):
+        yield "Subject", Verbatim(commit["subject"])
     yield "Failure", f"{culprit.failure}: {culprit.detail}" if culprit.detail else culprit.failure
     if culprit.positions:
         places = " and ".join(f"{position:,}" for position in culprit.positions)
