@@ -21,7 +21,7 @@ from tests.workspaces import write
 
 REPEATS = 3
 CONFIDENCE = 0.99
-# The fastest of those tried: see docs/performance.md.
+# The fastest of those tried. The priors all but tell git_bayesect the true rates.
 PICIRE = ["--parallel", "--jobs", 8, "--combine-loops", "--granularity", 3, "--split", "balanced"]
 BAYESECT_PRIORS = {"--alpha-new": 1, "--beta-new": 0.01, "--alpha-old": 1, "--beta-old": 9}
 
@@ -150,27 +150,31 @@ def bayesect(folder):
         zip(*side, strict=True) for side in race(ours, theirs, folder)
     )
     work = f"1,024 commits, 10% false failures, 10 s trials, 16 workers, confidence {CONFIDENCE}"
-    yield faster(work, times, "`git_bayesect`", peer_times, 4)
-    yield _as_often("The same, right answers", sum(right), sum(peer_right), REPEATS)
+    yield faster(work, times, "`git_bayesect`, told the rates", peer_times, 4)
+    sides = str(sum(right)), f"`git_bayesect`: {sum(peer_right)}"
+    yield Row(
+        "The same, right answers", *sides, "", "as often", sum(right) >= sum(peer_right), REPEATS
+    )
 
 
 def bayesect_simulated(folder, cases=1000):
     row = flaky.Row("beside git_bayesect", 0.1, 0.0, size=1024, workers=16, find="first")
     ours = flaky.run_cases(row, cases, CONFIDENCE)
-    arguments = cases, 1024, CONFIDENCE, *BAYESECT_PRIORS.values()
-    theirs = timed(PEERS_BIN / "python", PEERS / "bayesect_model.py", *arguments, cwd=folder).json
     rounds = mean(case.run.elapsed for case in ours)
-    ratio = theirs["trials"] / rounds
-    sides = f"{rounds:.2f}", f"`git_bayesect`: {theirs['trials']:.2f}", f"{ratio:.2f}x faster"
-    work = "1,024 commits, 10% false failures, simulated"
-    yield Row(f"{work}: mean trial times", *sides, "4x faster", ratio >= 4, cases)
     right = sum(case.named == case.culprits for case in ours)
-    yield _as_often("The same, right answers", right, theirs["right"], cases)
-
-
-def _as_often(work, ours, theirs, count):
-    sides = f"{ours:,} of {count:,}", f"`git_bayesect`: {theirs:,} of {count:,}"
-    return Row(work, *sides, "", "as often", ours >= theirs, count)
+    model = PEERS_BIN / "python", PEERS / "bayesect_model.py", cases, 1024, CONFIDENCE
+    for told, priors in (("told the rates", BAYESECT_PRIORS.values()), ("default priors", ())):
+        theirs = timed(*model, *priors, cwd=folder).json
+        ratio = theirs["trials"] / rounds
+        yield Row(
+            "1,024 commits, 10% false failures, simulated",
+            f"{rounds:.2f} trial times, {right:,} right",
+            f"`git_bayesect`, {told}: {theirs['trials']:.2f}, {theirs['right']:,} right",
+            f"{ratio:.2f}x faster",
+            "4x faster, right as often",
+            ratio >= 4 and right >= theirs["right"],
+            cases,
+        )
 
 
 def _in_trial_times(work, runs, seconds, goal):
