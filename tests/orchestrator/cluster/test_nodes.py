@@ -134,8 +134,8 @@ def test_idle_workers_give_way_and_a_run_that_waits_says_so(cluster):
     wait_until(second.started)  # on the two GPUs of a node that the first run has left
     assert running.poll() is None
     (first.notes / "last").unlink()
-    first.assert_found(finish(running))
     second.release()
+    first.assert_found(finish(running))
     second.assert_found(finish(waiting))
 
 
