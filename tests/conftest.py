@@ -22,7 +22,9 @@ def shared_ray():
         stdout=subprocess.PIPE,
         cwd=os.path.dirname(os.path.dirname(__file__)),
     )
-    yield json.loads(head.stdout.readline())
+    joining = head.stdout.readline()
+    assert joining, "the shared Ray did not start; its messages are in the captured output"
+    yield json.loads(joining)
     head.communicate(timeout=60)
 
 

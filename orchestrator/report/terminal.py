@@ -80,7 +80,8 @@ class _Page:
         self._colour = colour
 
     def draw(self, document: Document) -> str:
-        status = self._styled(document.status.upper().replace("_", " "), tone_of(document.status))
+        word = "plan" if document.kind == "plan" else document.status  # nothing has passed yet
+        status = self._styled(word.upper().replace("_", " "), tone_of(document.status))
         lines = [f"{status}: {document.answer}", *(f"Note: {note}" for note in document.notes)]
         previous: Block | None = None
         for block in document.blocks:
