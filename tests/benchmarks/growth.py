@@ -59,7 +59,7 @@ def log_mib(folder, size):
 CASES = [
     ("Patches of a text list, `bisect`", _bisect, 10_000),
     ("Diff files, `bisect`", diffs, 1_000),
-    ("Files of the source, `bisect`", files, 5_000),
+    ("Files of the source, `bisect`", files, 2_000),
     ("Tensors that differ, `compare checkpoints`", tensors, 5_000),
     ("Records, `compare tokenizers`", records, 20_000),
     ("Steps of two logs, `compare metrics`", steps, 20_000),

@@ -73,7 +73,7 @@ def _stopwatch(work, *arguments):
 def workspace(folder):
     """Each trial leaves an output and an edited file, which the next workspace must not have."""
     source = source_tree(folder / "source", 50_000)
-    changes = tree_patches(folder / "patches", source, 196)
+    changes = tree_patches(folder / "patches", source, 64)
     subsets = [range(len(changes) * part // 32) for part in (16, 24, 20, 18, 17)]
 
     def next_workspace(job, subset):

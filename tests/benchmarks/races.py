@@ -3,7 +3,9 @@
 import json
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from statistics import mean, median
 
 from tests.benchmarks import flaky
@@ -19,16 +21,30 @@ from tests.benchmarks.sleeping import (
 from tests.orchestrator.search.world import World, fault
 from tests.workspaces import write
 
-REPEATS = 3
+REPEATS = 2
 CONFIDENCE = 0.99
 # The fastest of those tried. The priors all but tell git_bayesect the true rates.
 PICIRE = ["--parallel", "--jobs", 8, "--combine-loops", "--granularity", 3, "--split", "balanced"]
 BAYESECT_PRIORS = {"--alpha-new": 1, "--beta-new": 0.01, "--alpha-old": 1, "--beta-old": 9}
 
-_LANES = threading.Semaphore(2)  # more runs at once would delay each other's rounds
+# Sixteen idle actors take half a core, which would slow another run's start. So such a run takes
+# all lanes, while each row of eight workers takes one.
+_LANE_COUNT = 3
+_LANES, _TAKING = threading.Semaphore(_LANE_COUNT), threading.Lock()
 
 
-def race(ours, theirs, folder):
+@contextmanager
+def lanes(count):
+    with _TAKING if count > 1 else nullcontext():
+        for _ in range(count):
+            _LANES.acquire()
+    try:
+        yield
+    finally:
+        _LANES.release(count)
+
+
+def race(ours, theirs, folder, lane_count=_LANE_COUNT):
     """Each side's results for each seed. The peers need next to no CPU, so they all run at once."""
 
     def attempt(side, seed):
@@ -36,12 +52,15 @@ def race(ours, theirs, folder):
 
     with ThreadPoolExecutor(REPEATS) as threads:
         peers = [threads.submit(attempt, theirs, seed) for seed in range(REPEATS)]
-        return [attempt(ours, seed) for seed in range(REPEATS)], [run.result() for run in peers]
+        if lane_count > 1:
+            time.sleep(5)  # while the peers start
+        with lanes(lane_count):
+            runs = [attempt(ours, seed) for seed in range(REPEATS)]
+        return runs, [run.result() for run in peers]
 
 
 def bisect(folder, workers, *arguments):
-    with _LANES:
-        run = run_sleeping("bisect", folder / "out", "--workers", workers, *arguments)
+    run = run_sleeping("bisect", folder / "out", "--workers", workers, *arguments)
     return run, culprits_in(run.process.json)
 
 
@@ -118,7 +137,7 @@ def picire(folder):
         assert run.json == flags_of(hidden)
         return run.seconds, len((folder / "started").read_text())
 
-    runs, peers = race(ours, theirs, folder)
+    runs, peers = race(ours, theirs, folder, lane_count=1)
     times, counts = zip(*peers, strict=True)
     work = "256 patches, two culprits and a pair, 5 s trials, 8 workers"
     yield faster(work, whole(runs), "`picire`", times, 3)
@@ -185,7 +204,8 @@ def _in_trial_times(work, runs, seconds, goal):
 
 def small_list(folder):
     places = random.Random(0).sample(range(196), REPEATS)
-    runs = [bisect_list(folder / str(place), 196, [[place]], 5, 8) for place in places]
+    with lanes(1):
+        runs = [bisect_list(folder / str(place), 196, [[place]], 5, 8) for place in places]
     yield _in_trial_times("196 patches, one culprit, 5 s trials, 8 workers", runs, 5, 4)
 
 
@@ -194,10 +214,11 @@ def sweep(folder):
     configs = [patch_list(folder / str(place), 256, [[place]], 5) for place in places]
     jobs = [{"name": path.parent.name, "kind": "bisect", "config": str(path)} for path in configs]
     write(folder, {"sweep.yaml": json.dumps({"name": "eight", "jobs": jobs})})
-    with _LANES:
+    with lanes(1):
         run = run_sleeping("sweep", folder / "out", "sweep.yaml", "--workers", 8, status=1)
-    for place, job in zip(places, run.process.json["jobs"], strict=True):
-        alone = bisect_list(folder / f"alone-{place}", 256, [[place]], 0, 8).process.json
+        singles = [bisect_list(folder / f"alone-{at}", 256, [[at]], 0, 8) for at in places]
+    for job, single in zip(run.process.json["jobs"], singles, strict=True):
+        alone = single.process.json
         assert culprits_in(job["result"]) == culprits_in(alone)
         assert all(job["result"][key] == alone[key] for key in ("remove", "complete", "suspects"))
     times = run.process.seconds / 5

@@ -16,7 +16,7 @@ from tests.orchestrator.search.world import World, fault
 PLOT = Path(__file__).parents[2] / "docs/workers.png"
 SIZE, CULPRIT, SECONDS = 1024, 700, 5
 WORKERS = [2**power for power in range(9)]
-_ACTORS_PER_CORE = 32
+_ACTORS_PER_CORE = 16  # beyond that, a run is mostly their start
 _BYTES_PER_ACTOR = 150 * 2**20
 
 LIMITS = {

@@ -84,7 +84,7 @@ def run_sleeping(command, out: Path, *arguments, status=0):
     with ThreadPoolExecutor(1) as thread, _STARTING:
         run = thread.submit(ksect, command, "--out", out, *arguments, cwd=out.parent, status=status)
         while not run.done() and not any(path.stat().st_size for path in out.rglob(JOURNAL)):
-            wait([run], timeout=0.2)
+            wait([run], timeout=0.5)
         wait([run], timeout=1)  # the first trials are being set up
     trials = [trial for path in out.rglob(JOURNAL) for trial in read_trials(path.parent)]
     return Bisection(run.result(), trials)
