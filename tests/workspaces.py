@@ -7,8 +7,8 @@ from pathlib import Path
 from ksect.jobs.patches.table import load_patches
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import subset_of
-from ksect.jobs.trial.project import Project, stage
-from ksect.jobs.trial.workspace import Workspace
+from ksect.jobs.workspace.workspace import Workspace
+from ksect.orchestrator.staging.project import Project, stage
 
 
 def write(folder, files):

@@ -1,1 +1,1 @@
-"""One trial: workspace, build, test, verdict."""
+"""One trial: build, test, verdict. It starts in bench.py."""

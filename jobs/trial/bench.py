@@ -9,16 +9,16 @@ from ksect.jobs.errors import DiskFull, TrialFault
 from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.shipping.faults import NO_ROOM
 from ksect.jobs.shipping.store import Store
+from ksect.jobs.trial.command.environment import Scratch, Surroundings
+from ksect.jobs.trial.command.ports import reserved_port
+from ksect.jobs.trial.command.redirect import Redirection
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import raise_if_disk_is_full
-from ksect.jobs.trial.environment import Scratch, Surroundings
-from ksect.jobs.trial.ports import reserved_port
+from ksect.jobs.trial.expect.references import shipped_files
 from ksect.jobs.trial.recipe import Order, Recipe
-from ksect.jobs.trial.redirect import Redirection
-from ksect.jobs.trial.references import shipped_files
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.trial import Trial
-from ksect.jobs.trial.workspace import Layout, Workspace
+from ksect.jobs.workspace.workspace import Layout, Workspace
 
 
 class Bench:

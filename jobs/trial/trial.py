@@ -7,17 +7,17 @@ from typing import Any
 
 from ksect.jobs.patches.manifest import Manifest
 from ksect.jobs.subsets import positions
-from ksect.jobs.trial.checks import Check
-from ksect.jobs.trial.contains import check_contains
+from ksect.jobs.trial.command.environment import Surroundings
+from ksect.jobs.trial.command.process import Ending, run_command
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.coverage import measure_coverage
 from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
-from ksect.jobs.trial.environment import Surroundings
+from ksect.jobs.trial.expect.contains import check_contains
+from ksect.jobs.trial.expect.curves_check import MetricsCheck
+from ksect.jobs.trial.expect.mismatch import Mismatch
+from ksect.jobs.trial.expect.output_check import Check
 from ksect.jobs.trial.logs import Log, shortened
-from ksect.jobs.trial.metrics_check import MetricsCheck
-from ksect.jobs.trial.mismatch import Mismatch
 from ksect.jobs.trial.outputs import Outputs
-from ksect.jobs.trial.process import Ending, run_command
 from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, TrialReport
 from ksect.jobs.trial.settings import BASELINE, BuildSettings, ExpectedMetrics

@@ -14,7 +14,6 @@ from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.table import load_patches
 from ksect.jobs.shipping.bundle import bundle_of
 from ksect.jobs.subsets import Subset
-from ksect.jobs.trial.project import Project, Staged, stage
 from ksect.jobs.trial.recipe import Recipe
 from ksect.orchestrator.assignment import Kit
 from ksect.orchestrator.config.job import Job
@@ -23,6 +22,7 @@ from ksect.orchestrator.config.trial_config import TrialConfig
 from ksect.orchestrator.run.single_trial import SingleTrial
 from ksect.orchestrator.search.protocol import Problem, Search
 from ksect.orchestrator.search.start import start_search
+from ksect.orchestrator.staging.project import Project, Staged, stage
 
 _PROJECT_KEYS = {"source", "ignore", "overlay", "patches"}
 

@@ -12,9 +12,9 @@ from ksect.jobs.shipping.bundle import bundle_of
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.trial.bench import Bench
 from ksect.jobs.trial.control import Control
-from ksect.jobs.trial.project import Project, stage
 from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
+from ksect.orchestrator.staging.project import Project, stage
 
 
 def write(root, files):

@@ -5,9 +5,9 @@ import tracemalloc
 
 import pytest
 
-from ksect.jobs.trial.contains import check_contains
 from ksect.jobs.trial.coverage import measure_coverage
 from ksect.jobs.trial.diagnosis import describe_crash
+from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.verdict import LACKING
 from tests.jobs.trial.rig import Rig, write

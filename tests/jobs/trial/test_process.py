@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 from ksect.jobs.errors import TrialFault
+from ksect.jobs.trial.command.ports import reserved_port
+from ksect.jobs.trial.command.process import Ending, Launch, run_command
 from ksect.jobs.trial.control import Cancelled, Control
-from ksect.jobs.trial.ports import reserved_port
-from ksect.jobs.trial.process import Ending, Launch, run_command
 from tests.jobs.trial.rig import Rig, is_gone, until
 
 # Leaves a grandchild that has a session of its own and ignores SIGTERM.

@@ -13,8 +13,8 @@ from ksect.jobs.patches.git import GitError
 from ksect.jobs.patches.repository import Repository
 from ksect.jobs.shipping.bundle import Bundle, Item, file_item, reading
 from ksect.jobs.shipping.entry import Entry
-from ksect.jobs.trial.history import private_git_dir
-from ksect.jobs.trial.links import in_workspace, retarget
+from ksect.jobs.workspace.links import in_workspace, retarget
+from ksect.orchestrator.staging.repositories import private_git_dir
 
 # Python would take a cached module for a patched one of the same size and time.
 _NEVER_COPIED = ("__pycache__", "ksect-runs")

@@ -15,10 +15,10 @@ from ksect.jobs.patches.placement import SourceFiles
 from ksect.jobs.patches.unified import FileDiff
 from ksect.jobs.shipping.bundle import Bundle, Item, bytes_item
 from ksect.jobs.shipping.entry import short_digest
-from ksect.jobs.trial.history import PackedRange, disk_bytes
-from ksect.jobs.trial.links import in_workspace
-from ksect.jobs.trial.sources import Ignore, Walker
-from ksect.jobs.trial.workspace import Layout
+from ksect.jobs.workspace.links import in_workspace
+from ksect.jobs.workspace.workspace import Layout
+from ksect.orchestrator.staging.repositories import PackedRange, disk_bytes
+from ksect.orchestrator.staging.sources import Ignore, Walker
 
 
 @dataclass(frozen=True)

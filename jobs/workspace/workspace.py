@@ -15,9 +15,9 @@ from ksect.jobs.shipping.faults import writing_to
 from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset, positions
-from ksect.jobs.trial.checkout import Checkout, History
-from ksect.jobs.trial.ledger import Ledger
-from ksect.jobs.trial.links import retarget_in_place
+from ksect.jobs.workspace.checkout import Checkout, History
+from ksect.jobs.workspace.ledger import Ledger
+from ksect.jobs.workspace.links import retarget_in_place
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ksect.jobs.shipping.remove import remove_tree
-from ksect.jobs.trial import redirect
-from ksect.jobs.trial.process import Launch
+from ksect.jobs.trial.command import redirect
+from ksect.jobs.trial.command.process import Launch
 from ksect.jobs.trial.settings import BuildSettings, TestSettings
 
 # These would lead git, or `cd -`, back to where ksect was started.

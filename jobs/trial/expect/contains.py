@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from ksect.jobs.text import without_escapes
+from ksect.jobs.trial.expect.mismatch import Mismatch
 from ksect.jobs.trial.logs import Log, line_at, shortened
-from ksect.jobs.trial.mismatch import Mismatch
 from ksect.jobs.verdict import UNFINISHED
 
 _MOST_LINES = 2000

@@ -9,11 +9,11 @@ from ksect.jobs.parity.metrics.compare import compare_curves
 from ksect.jobs.parity.metrics.curves import Curves, load_curves, save_curves
 from ksect.jobs.parity.metrics.model import Divergence
 from ksect.jobs.parity.metrics.read import read_curves
-from ksect.jobs.trial.checks import save_result
 from ksect.jobs.trial.control import Control
-from ksect.jobs.trial.early_stop import EarlyStop
+from ksect.jobs.trial.expect.early_stop import EarlyStop
+from ksect.jobs.trial.expect.mismatch import Mismatch, missing_output
+from ksect.jobs.trial.expect.output_check import save_result
 from ksect.jobs.trial.logs import Log
-from ksect.jobs.trial.mismatch import Mismatch, missing_output
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.report import CURVES
 from ksect.jobs.trial.settings import ExpectedMetrics

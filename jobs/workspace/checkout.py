@@ -13,7 +13,7 @@ from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_file
 from ksect.jobs.patches.gitrange import GitRange
 from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.subsets import Subset, ranges
-from ksect.jobs.trial.links import retarget_in_place
+from ksect.jobs.workspace.links import retarget_in_place
 
 _LINK_OR_SUBMODULE = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 

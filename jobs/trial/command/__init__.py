@@ -1,0 +1,1 @@
+"""Running one of a trial's commands: its environment, its port and its processes."""
