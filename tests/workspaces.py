@@ -8,7 +8,8 @@ from ksect.jobs.patches.table import load_patches
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import subset_of
 from ksect.jobs.workspace.workspace import Workspace
-from ksect.orchestrator.staging.project import Project, stage
+from ksect.orchestrator.staging.project import Project
+from ksect.orchestrator.staging.stage import stage
 
 
 def write(folder, files):

@@ -4,7 +4,6 @@ import hashlib
 import os
 import platform
 import shutil
-import sys
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -43,8 +42,3 @@ def survey(work_dir: Path | None) -> Survey:
         return Survey(str(root), 0, f"{existing} is not a folder that can be written to")
     clear_abandoned(root)
     return Survey(str(root), shutil.disk_usage(existing).free, None)
-
-
-def trial_path(path: str) -> str:
-    """With ksect's own Python last, so that `python` exists where no environment is active."""
-    return path + os.pathsep + str(Path(sys.executable).parent)

@@ -18,7 +18,8 @@ from ksect.jobs.trial.expect.references import shipped_files
 from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.trial import Trial
-from ksect.jobs.workspace.workspace import Layout, Workspace
+from ksect.jobs.workspace.layout import Layout
+from ksect.jobs.workspace.workspace import Workspace
 
 
 class Bench:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
-from ksect.jobs.workspace.workspace import Layout
+from ksect.jobs.workspace.layout import Layout
 
 
 @dataclass(frozen=True)

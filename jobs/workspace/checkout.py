@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,25 +12,10 @@ from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_file
 from ksect.jobs.patches.gitrange import GitRange
 from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.subsets import Subset, ranges
+from ksect.jobs.workspace.layout import History
 from ksect.jobs.workspace.links import retarget_in_place
 
 _LINK_OR_SUBMODULE = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
-
-
-class Module(NamedTuple):
-    """What the private .git of the repository, or of a submodule, needs beside the objects."""
-
-    tags: bytes
-    shallow: bytes
-    lacking: frozenset[str]  # commits that the range names and the user's clone has not
-
-
-@dataclass(frozen=True)
-class History:
-    objects: str  # the digest of a bundle that serves as an object folder
-    folder: str  # of the repository in the workspace
-    modules: Mapping[str, Module]  # by their folders in the workspace
-    ignore: tuple[str, ...]
 
 
 class _Held(NamedTuple):

@@ -3,36 +3,20 @@
 import os
 import shutil
 import stat
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from ksect.jobs.patches.apply import Step, apply_steps
-from ksect.jobs.patches.base import ApplyError, PatchList
+from ksect.jobs.patches.apply import apply_steps
+from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.patches.gitrange import GitRange
 from ksect.jobs.shipping.entry import Entry
 from ksect.jobs.shipping.faults import writing_to
 from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset, positions
-from ksect.jobs.workspace.checkout import Checkout, History
+from ksect.jobs.workspace.checkout import Checkout
+from ksect.jobs.workspace.layout import Layout
 from ksect.jobs.workspace.ledger import Ledger
 from ksect.jobs.workspace.links import retarget_in_place
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How to make a job's workspaces from the bundles in a store, which it names by digest."""
-
-    patches: PatchList
-    origins: Mapping[str, str]  # each source's path on the driver -> its folder in the workspace
-    source: str
-    overlay: str | None = None
-    diffs: str | None = None
-    steps: Sequence[Sequence[Step]] = ()  # for each diff
-    history: History | None = None  # for a git range
-    # For each .git that came with the source: the bundles that hold its objects.
-    git_objects: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
 
 class Workspace:

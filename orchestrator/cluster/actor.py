@@ -44,7 +44,7 @@ class TrialActor:
     def _open(self, site: "Site", driver_environment: Mapping[str, str] | None) -> tuple[str, Path]:
         """Return the node's id and the workspace's path."""
         from ksect.jobs.node.station import Station  # late, since the gateway has no use for it
-        from ksect.jobs.node.survey import trial_path
+        from ksect.jobs.trial.command.environment import trial_path
 
         environment = dict(driver_environment or _node_environment())
         environment |= {name: value for name, value in os.environ.items() if _names_devices(name)}

@@ -1,11 +1,7 @@
 """A sweep file, expanded into one job for each combination of its matrices."""
 
-import glob
-import itertools
-import math
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
@@ -15,14 +11,15 @@ from pydantic import ConfigDict, Field
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Settings, UserPath
-from ksect.jobs.parity.table import CHECKS, Check
-from ksect.jobs.parity.tokenizers.model import is_hub_name
+from ksect.jobs.parity.table import Check
+from ksect.orchestrator.config.base_config import read_base_config
 from ksect.orchestrator.config.document import Document
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import typed_job
+from ksect.orchestrator.config.matrix import combinations
 from ksect.orchestrator.config.selection import Selection
-from ksect.orchestrator.config.trial_config import Workers, rebase
-from ksect.orchestrator.config.yaml_text import Text, is_null, typed
+from ksect.orchestrator.config.trial_config import Workers
+from ksect.orchestrator.config.yaml_text import is_null, typed
 
 
 class SweepEntry(Settings):
@@ -70,12 +67,20 @@ def _expand_entry(entry: SweepEntry, keys: Document, room: int) -> Iterator[Job]
     for key, value in keys.data.items():
         if key not in SweepEntry.model_fields:
             common = common.set(key, value) if "." in key else common.merge({key: value})
-    for combination in _combinations(entry, keys, room):
+    for combination in combinations(keys, room):
         document = common
         for key, value in combination.items():
             document = document.set(key, value)
         params = {str(key): _shown(key, value) for key, value in combination.items()}
         yield replace(_job(entry.kind, document), name=entry.name or entry.kind, params=params)
+
+
+def _base_config(entry: SweepEntry, keys: Document) -> Mapping[str, Any]:
+    if entry.config is None:
+        return {}
+    if not os.path.isfile(entry.config):
+        raise KsectError(f"{keys.place_of('config')}: config: {entry.config}: no such file")
+    return read_base_config(entry.kind, entry.config)
 
 
 def _job(kind: str, document: Document) -> Job:
@@ -88,94 +93,6 @@ def _job(kind: str, document: Document) -> Job:
             chosen[key] = [chosen[key]]
     selection = replace(document, data=chosen).validate(Selection)
     return replace(typed_job(kind, replace(document, data=rest)), selection=selection)
-
-
-def _base_config(entry: SweepEntry, keys: Document) -> Mapping[str, Any]:
-    if entry.config is None:
-        return {}
-    if not os.path.isfile(entry.config):
-        raise KsectError(f"{keys.place_of('config')}: config: {entry.config}: no such file")
-    base = Document.read(entry.config)
-    if entry.kind not in CHECKS:
-        return rebase(base.data, base.base)
-    return dict(base.data) | {
-        key: str(base.base / os.path.expanduser(value))
-        for key, value in base.data.items()
-        if _is_check_path(entry.kind, key, value, base.base)
-    }
-
-
-def _is_check_path(kind: str, key: str, value: Any, base: Path) -> bool:
-    if not isinstance(value, str) or is_null(value):
-        return False
-    if kind == "tokenizers" and key in ("a", "b"):
-        return not is_hub_name(value, base / value)
-    return key in ("a", "b", "path", "data", "plot")
-
-
-def _combinations(entry: SweepEntry, keys: Document, room: int) -> list[dict[str, Any]]:
-    raw_matrix = keys.data["matrix"] if entry.matrix else {}
-    matrix = {key: _values(key, given, keys) for key, given in raw_matrix.items()}
-    if (count := math.prod(map(len, matrix.values()))) > room:
-        spelt = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
-        raise KsectError(
-            f"{keys.place_of('matrix')}: the matrix has {spelt} combinations, which takes the "
-            f"sweep past the limit of {limits.SWEEP_JOBS:,} jobs"
-        )
-    excluded = set(_excluded(matrix, keys)) if entry.exclude else set()
-    kept = [
-        {key: matrix[key][choice] for key, choice in zip(matrix, choices, strict=True)}
-        for choices in itertools.product(*(range(len(values)) for values in matrix.values()))
-        if choices not in excluded
-    ]
-    if not kept:
-        raise KsectError(f"{keys.place_of('exclude')}: exclude leaves no combination to run")
-    return kept
-
-
-def _excluded(matrix: dict[str, list[Any]], keys: Document) -> Iterator[tuple[int, ...]]:
-    """Each combination as the positions of its values."""
-    meanings = {key: list(map(typed, values)) for key, values in matrix.items()}
-    for index, rule in enumerate(keys.data["exclude"]):
-        positions: dict[str, Sequence[int]] = {key: range(len(matrix[key])) for key in matrix}
-        for key, value in rule.items():
-            place, meaning = keys.place_of("exclude", index, key), typed(value)
-            if key not in matrix:
-                raise KsectError(f"{place}: exclude: {key!r} is not a key of this job's matrix")
-            positions[key] = [
-                i for i in positions[key] if matrix[key][i] == value or meanings[key][i] == meaning
-            ]
-            if not positions[key]:
-                raise KsectError(f"{place}: exclude: the matrix has no {key} of {meaning!r}")
-        yield from itertools.product(*positions.values())
-
-
-def _values(key: str, given: Any, keys: Document) -> list[Any]:
-    place = keys.place_of("matrix", key)
-    if not (isinstance(given, list | tuple) or _is_glob(given)) or not given:
-        raise KsectError(
-            f"{place}: matrix.{key}: expected a list of values or {{glob: PATTERN}}, "
-            f"not {typed(given)!r}"
-        )
-    values = []
-    for item in [given] if _is_glob(given) else given:
-        if not _is_glob(item):
-            values.append(item)
-            continue
-        pattern = os.path.expanduser(item["glob"])
-        matches = [] if "\0" in pattern else glob.glob(pattern, root_dir=keys.base, recursive=True)
-        if not matches:
-            raise KsectError(f"{place}: matrix.{key}: the glob {item['glob']!r} matches no file")
-        values += [Text.at(place, match) for match in sorted(matches, key=_natural)]
-    return values
-
-
-def _natural(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
-
-
-def _is_glob(value: Any) -> bool:
-    return isinstance(value, Mapping) and list(value) == ["glob"] and isinstance(value["glob"], str)
 
 
 def _shown(key: str, value: Any) -> Any:

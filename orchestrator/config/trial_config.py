@@ -1,6 +1,5 @@
 """The config of `ksect bisect` and `ksect test`."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -134,28 +133,3 @@ def _find_overlay(path: Path, info: ValidationInfo) -> Path:
         choices = [source / path]
     choices.append(resolve_path(path, info))
     return _without_dots(next((choice for choice in choices if choice.exists()), choices[0]))
-
-
-def rebase(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
-    """Make a raw config's paths absolute, so that it can lie under keys from another folder."""
-
-    def moved(value: Any) -> Any:
-        if isinstance(value, list):
-            return [moved(item) for item in value]
-        return str(base / os.path.expanduser(value)) if isinstance(value, str) and value else value
-
-    def walk(node: Any, path: tuple[str, ...]) -> Any:
-        if isinstance(node, Mapping):
-            return {key: walk(value, (*path, key)) for key, value in node.items()}
-        match path:
-            case ("patches", "git"):
-                return node
-            case ("source",) | ("patches", *_) | ("expect", "tokenizers", "data"):
-                return moved(node)
-            case ("expect", kind, "reference") if isinstance(node, str) and node != "baseline":
-                may_be_hub_name = kind == "tokenizers" and not (base / node).exists()
-                return node if may_be_hub_name else moved(node)
-        return node
-
-    rebased: dict[str, Any] = walk(data, ())
-    return rebased

@@ -22,8 +22,9 @@ from ksect.orchestrator.journal import TrialRecord
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.results import DoctorResult, NodeReport
-from ksect.orchestrator.run.inputs import Stager, load_inputs
+from ksect.orchestrator.run.inputs import load_inputs
 from ksect.orchestrator.run.signals import interruptible
+from ksect.orchestrator.run.stager import Stager
 from ksect.orchestrator.search.protocol import Probe
 
 _START_SECONDS = 60

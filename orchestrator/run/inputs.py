@@ -1,30 +1,27 @@
-"""What a bisection or a test reads: checked first, then hashed and made ready to ship."""
+"""What a bisection or a test reads, checked before anything starts."""
 
-import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.node.survey import trial_path
+from ksect.jobs.parity.table import Check
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.table import load_patches
-from ksect.jobs.shipping.bundle import bundle_of
 from ksect.jobs.subsets import Subset
-from ksect.jobs.trial.recipe import Recipe
-from ksect.orchestrator.assignment import Kit
-from ksect.orchestrator.config.job import Job
+from ksect.jobs.trial.command.environment import trial_path
+from ksect.orchestrator.cluster.connection import runs_privately
+from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.selection import Selection
 from ksect.orchestrator.config.trial_config import TrialConfig
+from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.run.lone_check import refuse_unwritable_plot
 from ksect.orchestrator.run.single_trial import SingleTrial
 from ksect.orchestrator.search.protocol import Problem, Search
 from ksect.orchestrator.search.start import start_search
-from ksect.orchestrator.staging.project import Project, Staged, stage
-
-_PROJECT_KEYS = {"source", "ignore", "overlay", "patches"}
+from ksect.orchestrator.staging.project import Project
 
 
 @dataclass(frozen=True)
@@ -53,6 +50,26 @@ class Inputs:
         if self.selected is not None:
             return SingleTrial(self.selected, self.config.expect.uses_baseline)
         return start_search(replace(self.problem(), requires=self.patches.requires()))
+
+
+Loaded = Inputs | KsectError | None  # None for a check
+
+
+def load_all(request: Request, options: RunOptions) -> list[Loaded]:
+    """In a sweep, a job that cannot run stops no other."""
+    loaded: list[Loaded] = []
+    for job in request.jobs:
+        try:
+            if isinstance(job.config, Check):
+                refuse_unwritable_plot(job.config)
+                loaded.append(None)
+            else:
+                loaded.append(load_inputs(job, runs_privately(options.address)))
+        except KsectError as error:
+            if request.sweep is None:
+                raise
+            loaded.append(error)
+    return loaded
 
 
 def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
@@ -103,44 +120,3 @@ def _check_program(config: TrialConfig) -> None:
     may_be_in_workspace = "/" in command[0] or not all(map(os.path.isabs, path.split(os.pathsep)))
     if not may_be_in_workspace and not shutil.which(command[0], path=trial_path(path)):
         raise KsectError(f"command not found: {command[0]!r} is not on PATH")
-
-
-def _on_pythonpath(inputs: Inputs) -> Iterator[str]:
-    """Python passes over a misspelt folder, and may then import an installed, unpatched copy."""
-    origins = inputs.project.origins()
-    for entry in () if inputs.config.build else inputs.config.test.pythonpath:
-        inner = {source: os.path.relpath(entry, folder) for source, folder in origins.items()}
-        if not any(os.path.exists(f"{source}/{path}") for source, path in inner.items()):
-            yield f"test.pythonpath names {entry}, which is not in the source."
-
-
-class Stager:
-    """Reads each project once, however many jobs of a sweep use it."""
-
-    def __init__(self, scratch: Path, exclude: Sequence[Path]) -> None:
-        self._scratch, self._exclude = scratch, exclude
-        self._staged: dict[str, Staged] = {}
-
-    def kit(self, inputs: Inputs) -> tuple[Kit, dict[str, str], list[str]]:
-        """The kit, the digests by which `resume` knows the inputs again, and warnings."""
-        config = inputs.config
-        key = json.dumps(config.model_dump(mode="json", include=_PROJECT_KEYS))
-        if key not in self._staged:
-            scratch = self._scratch / str(len(os.listdir(self._scratch)))
-            scratch.mkdir()
-            self._staged[key] = stage(replace(inputs.project, exclude=self._exclude), scratch)
-        staged = self._staged[key]
-        files = {name: bundle_of(path) for name, path in config.expect.files().items()}
-        recipe = Recipe(
-            layout=staged.layout,
-            build=config.build,
-            test=config.test,
-            expect=config.expect,
-            coverage=config.coverage,
-            expect_files={name: bundle.digest for name, bundle in files.items()},
-            threads=max(1, int(config.resources["CPU"])),
-        )
-        bundles = [*staged.bundles, *files.values()]
-        digests = {f"expect.{name}": digest for name, digest in recipe.expect_files.items()}
-        kit = Kit(recipe, bundles, config.resources, staged.workspace_bytes)
-        return kit, staged.fingerprint | digests, [*staged.notes, *_on_pythonpath(inputs)]

@@ -15,7 +15,6 @@ import yaml
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.node.folders import Scratch, clear_abandoned, scratch_name, work_root
-from ksect.jobs.parity.table import Check
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.config.job import Job, Request
@@ -26,16 +25,14 @@ from ksect.orchestrator.results import SweepResult, SweepRow
 from ksect.orchestrator.run import folder as run_folder
 from ksect.orchestrator.run.changes import Changed, refuse_changed_files
 from ksect.orchestrator.run.check_job import CheckJob
-from ksect.orchestrator.run.inputs import Inputs, Stager, load_inputs
-from ksect.orchestrator.run.lone_check import refuse_unwritable_plot
+from ksect.orchestrator.run.inputs import Inputs, Loaded, load_all
 from ksect.orchestrator.run.row import Row, Setting
 from ksect.orchestrator.run.run_secrets import secrets_of
 from ksect.orchestrator.run.saved import header_of, read_result, save_result, seconds_so_far
 from ksect.orchestrator.run.signals import interruptible
+from ksect.orchestrator.run.stager import Stager
 from ksect.orchestrator.run.trial_job import TrialJob
 from ksect.orchestrator.scheduler import Scheduler
-
-Loaded = Inputs | KsectError | None  # None for a check
 
 
 def start_run(request: Request, options: RunOptions, watcher: Watcher) -> Result:
@@ -44,23 +41,6 @@ def start_run(request: Request, options: RunOptions, watcher: Watcher) -> Result
     loaded = load_all(request, options)
     with run_folder.new_folder(options.out, request.kind, header_of(request)) as folder:
         return Session(request, folder, options, watcher).run(loaded)
-
-
-def load_all(request: Request, options: RunOptions) -> list[Loaded]:
-    """In a sweep, a job that cannot run stops no other."""
-    loaded: list[Loaded] = []
-    for job in request.jobs:
-        try:
-            if isinstance(job.config, Check):
-                refuse_unwritable_plot(job.config)
-                loaded.append(None)
-            else:
-                loaded.append(load_inputs(job, runs_privately(options.address)))
-        except KsectError as error:
-            if request.sweep is None:
-                raise
-            loaded.append(error)
-    return loaded
 
 
 class Session:

@@ -4,6 +4,7 @@ import os
 import re
 import secrets
 import shutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -109,3 +110,8 @@ class Surroundings:
             _PATH_IN_TEXT.sub(lambda found: found[1] + self.redirection(found[2]), entry)
             for entry in entries
         )
+
+
+def trial_path(path: str) -> str:
+    """With ksect's own Python last, so that `python` exists where no environment is active."""
+    return path + os.pathsep + str(Path(sys.executable).parent)

@@ -14,7 +14,8 @@ from ksect.jobs.trial.bench import Bench
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
-from ksect.orchestrator.staging.project import Project, stage
+from ksect.orchestrator.staging.project import Project
+from ksect.orchestrator.staging.stage import stage
 
 
 def write(root, files):

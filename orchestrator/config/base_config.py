@@ -1,0 +1,55 @@
+"""A sweep entry's base config, whose paths start from its own folder and not the sweep's."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs.parity.table import CHECKS
+from ksect.jobs.parity.tokenizers.model import is_hub_name
+from ksect.orchestrator.config.document import Document
+from ksect.orchestrator.config.yaml_text import is_null
+
+
+def read_base_config(kind: str, path: Path) -> dict[str, Any]:
+    """Its keys with absolute paths, so that they can lie under keys from another folder."""
+    config = Document.read(path)
+    if kind not in CHECKS:
+        return _rebased(config.data, config.base)
+    return dict(config.data) | {
+        key: _absolute(value, config.base)
+        for key, value in config.data.items()
+        if _is_check_path(kind, key, value, config.base)
+    }
+
+
+def _is_check_path(kind: str, key: str, value: Any, base: Path) -> bool:
+    if not isinstance(value, str) or is_null(value):
+        return False
+    if kind == "tokenizers" and key in ("a", "b"):
+        return not is_hub_name(value, base / value)
+    return key in ("a", "b", "path", "data", "plot")
+
+
+def _rebased(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    def walk(node: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(node, Mapping):
+            return {key: walk(value, (*path, key)) for key, value in node.items()}
+        match path:
+            case ("patches", "git"):
+                return node
+            case ("source",) | ("patches", *_) | ("expect", "tokenizers", "data"):
+                return _absolute(node, base)
+            case ("expect", kind, "reference") if isinstance(node, str) and node != "baseline":
+                may_be_hub_name = kind == "tokenizers" and not (base / node).exists()
+                return node if may_be_hub_name else _absolute(node, base)
+        return node
+
+    rebased: dict[str, Any] = walk(data, ())
+    return rebased
+
+
+def _absolute(value: Any, base: Path) -> Any:
+    if isinstance(value, list):
+        return [_absolute(item, base) for item in value]
+    return str(base / os.path.expanduser(value)) if isinstance(value, str) and value else value

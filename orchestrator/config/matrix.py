@@ -1,0 +1,80 @@
+"""The combinations of a sweep entry's `matrix`, less those of its `exclude`."""
+
+import glob
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ksect.jobs import limits
+from ksect.jobs.errors import KsectError
+from ksect.orchestrator.config.document import Document
+from ksect.orchestrator.config.yaml_text import Text, is_null, typed
+
+
+def combinations(keys: Document, room: int) -> list[dict[str, Any]]:
+    """`keys` are those of one valid entry, and the sweep has `room` for so many more jobs."""
+    raw_matrix = {} if is_null(keys.data.get("matrix")) else keys.data["matrix"]
+    matrix = {key: _values(key, given, keys) for key, given in raw_matrix.items()}
+    if (count := math.prod(map(len, matrix.values()))) > room:
+        spelt = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
+        raise KsectError(
+            f"{keys.place_of('matrix')}: the matrix has {spelt} combinations, which takes the "
+            f"sweep past the limit of {limits.SWEEP_JOBS:,} jobs"
+        )
+    excluded = set() if is_null(keys.data.get("exclude")) else set(_excluded(matrix, keys))
+    kept = [
+        {key: matrix[key][choice] for key, choice in zip(matrix, choices, strict=True)}
+        for choices in itertools.product(*(range(len(values)) for values in matrix.values()))
+        if choices not in excluded
+    ]
+    if not kept:
+        raise KsectError(f"{keys.place_of('exclude')}: exclude leaves no combination to run")
+    return kept
+
+
+def _excluded(matrix: dict[str, list[Any]], keys: Document) -> Iterator[tuple[int, ...]]:
+    """Each combination as the positions of its values."""
+    meanings = {key: list(map(typed, values)) for key, values in matrix.items()}
+    for index, rule in enumerate(keys.data["exclude"]):
+        positions: dict[str, Sequence[int]] = {key: range(len(matrix[key])) for key in matrix}
+        for key, value in rule.items():
+            place, meaning = keys.place_of("exclude", index, key), typed(value)
+            if key not in matrix:
+                raise KsectError(f"{place}: exclude: {key!r} is not a key of this job's matrix")
+            positions[key] = [
+                i for i in positions[key] if matrix[key][i] == value or meanings[key][i] == meaning
+            ]
+            if not positions[key]:
+                raise KsectError(f"{place}: exclude: the matrix has no {key} of {meaning!r}")
+        yield from itertools.product(*positions.values())
+
+
+def _values(key: str, given: Any, keys: Document) -> list[Any]:
+    place = keys.place_of("matrix", key)
+    if not (isinstance(given, list | tuple) or _is_glob(given)) or not given:
+        raise KsectError(
+            f"{place}: matrix.{key}: expected a list of values or {{glob: PATTERN}}, "
+            f"not {typed(given)!r}"
+        )
+    values = []
+    for item in [given] if _is_glob(given) else given:
+        if not _is_glob(item):
+            values.append(item)
+            continue
+        pattern = os.path.expanduser(item["glob"])
+        matches = [] if "\0" in pattern else glob.glob(pattern, root_dir=keys.base, recursive=True)
+        if not matches:
+            raise KsectError(f"{place}: matrix.{key}: the glob {item['glob']!r} matches no file")
+        values += [Text.at(place, match) for match in sorted(matches, key=_natural)]
+    return values
+
+
+def _natural(name: str) -> list[str | int]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+
+
+def _is_glob(value: Any) -> bool:
+    return isinstance(value, Mapping) and list(value) == ["glob"] and isinstance(value["glob"], str)
