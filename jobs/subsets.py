@@ -3,11 +3,13 @@
 import base64
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 
 Subset = int
 
 _MOST_RANGES = 64
+_BINARY_DIGITS = bytes.maketrans(b"01", b"\0\1")
 
 
 def prefix(length: int) -> Subset:
@@ -32,8 +34,26 @@ def ranges(subset: Subset) -> Iterator[range]:
     return (range(*run.span()) for run in re.finditer("1+", bin(subset)[:1:-1]))
 
 
+def range_count(subset: Subset) -> int:
+    return (subset & ~(subset << 1)).bit_count()
+
+
+def first_of(subset: Subset) -> int:
+    """The lowest position, or -1 if there is none."""
+    return (subset & -subset).bit_length() - 1
+
+
+def positions_view(subset: Subset) -> Sequence[int]:
+    """The positions in order. One long run costs nothing, since it comes as a range."""
+    run = range(max(0, first_of(subset)), subset.bit_length())
+    if len(run) == subset.bit_count():
+        return run
+    digits = bin(subset >> run.start)[:1:-1]
+    return list(compress(run, digits.encode().translate(_BINARY_DIGITS)))
+
+
 def positions(subset: Subset) -> list[int]:
-    return [position for run in ranges(subset) for position in run]
+    return list(positions_view(subset))
 
 
 def spell(subset: Subset) -> str:
@@ -45,7 +65,7 @@ def spell(subset: Subset) -> str:
 
 def encode(subset: Subset) -> str:
     """`spell`, or for a scattered subset `z` and the base64 of its compressed bits."""
-    if (subset & ~(subset << 1)).bit_count() <= _MOST_RANGES:
+    if range_count(subset) <= _MOST_RANGES:
         return spell(subset)
     bits = subset.to_bytes((subset.bit_length() + 7) // 8, "little")
     return "z" + base64.urlsafe_b64encode(zlib.compress(bits)).decode()

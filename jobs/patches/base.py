@@ -41,10 +41,13 @@ class PatchList:
         shown = text[: text.rfind("\n", 0, _SHOWN_CHARACTERS) + 1 or _SHOWN_CHARACTERS]
         return f"{shown}[{len(text) - len(shown):,} more characters]\n"
 
+    def names(self, subset: Subset) -> list[str]:
+        return [name for run in ranges(subset) for name in self.ids[run.start : run.stop]]
+
     def write_subset(self, subset: Subset, folder: Path) -> Path:
         """Write the file that KSECT_SUBSET names."""
         path = folder / "subset.txt"
-        lines = "".join(f"{name}\n" for name in self._members(subset))
+        lines = "".join(f"{name}\n" for name in self.names(subset))
         path.write_text(lines, encoding="utf-8", errors="surrogateescape")
         return path
 
@@ -64,9 +67,6 @@ class PatchList:
     def fingerprint(self) -> dict[str, str]:
         """Digests, by readable name, of all that makes this list what it is."""
         return {"the patch list's ids and order": short_digest("\n".join(self.ids))}
-
-    def _members(self, subset: Subset) -> list[str]:
-        return [name for run in ranges(subset) for name in self.ids[run.start : run.stop]]
 
     def _whole_text(self, position: int) -> str:
         return self.ids[position]

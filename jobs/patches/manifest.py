@@ -23,7 +23,7 @@ class Manifest(PatchList):
 
     def write_subset(self, subset: Subset, folder: Path) -> Path:
         path = folder / Path(self.pinned).name
-        chosen = {target: self.entries[target] for target in self._members(subset)}
+        chosen = {target: self.entries[target] for target in self.names(subset)}
         path.write_text(json.dumps(chosen, indent=4) + "\n", encoding="ascii")
         return path
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ksect.jobs import limits
 from ksect.jobs.errors import AddressInUse, DiskFull
-from ksect.jobs.trial.logs import Log, line_at, shortened
+from ksect.jobs.trial.logs import Log, line_at
 from ksect.jobs.verdict import LACKING, UNFINISHED
+from ksect.jobs.wording import shortened
 
 _DISK_FULL = ("o space left on device", "isk quota exceeded", "ENOSPC")
 _ADDRESS_IN_USE = ("ddress already in use", "EADDRINUSE", "ddress in use")

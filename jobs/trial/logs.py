@@ -39,11 +39,6 @@ def line_at(block: str, position: int) -> str:
     return block[start : min(end, start + 2 * _SHOWN_CHARACTERS)].strip()
 
 
-def shortened(line: str) -> str:
-    """A line at a length that fits into a sentence."""
-    return line if len(line) <= _SHOWN_CHARACTERS else line[:_SHOWN_CHARACTERS] + "..."
-
-
 @dataclass(frozen=True)
 class Log:
     output: Path

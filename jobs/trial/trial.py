@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.patches.manifest import Manifest
-from ksect.jobs.subsets import positions
 from ksect.jobs.trial.command.environment import Surroundings
 from ksect.jobs.trial.command.process import Ending, run_command
 from ksect.jobs.trial.control import Control
@@ -16,12 +15,13 @@ from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.expect.curves_check import MetricsCheck
 from ksect.jobs.trial.expect.mismatch import Mismatch
 from ksect.jobs.trial.expect.output_check import Check
-from ksect.jobs.trial.logs import Log, shortened
+from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, TrialReport
 from ksect.jobs.trial.settings import BASELINE, BuildSettings, ExpectedMetrics
 from ksect.jobs.trial.values import spell_duration
+from ksect.jobs.wording import shortened
 
 _DECLINED = 125
 
@@ -112,7 +112,7 @@ class Trial:
                 facts["diverged_first"] = self._metrics.diverged_before_ending(early, self._control)
             patches = self._recipe.layout.patches
             if self._recipe.coverage and isinstance(patches, Manifest):
-                targets = (patches.ids[position] for position in positions(self._order.subset))
+                targets = patches.names(self._order.subset)
                 merged = {target: patches.entries[target] for target in targets}
                 facts["coverage"] = measure_coverage(merged, log)
         return report.model_copy(update=facts)

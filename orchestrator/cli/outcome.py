@@ -13,7 +13,7 @@ from ksect.jobs.model import Result
 from ksect.orchestrator.errors import ClusterLost, Interrupted
 from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.report.live import watch
-from ksect.orchestrator.report.printable import printable
+from ksect.orchestrator.report.printable import harmless
 from ksect.orchestrator.report.secrets import redact, secret_values
 from ksect.orchestrator.report.terminal import print_result, write_text
 from ksect.orchestrator.run.saved import as_json
@@ -89,7 +89,7 @@ class Command:
                 _write(sys.stderr, f"ksect: standard output: {error.strerror}\n")
 
     def _safe(self, text: str) -> str:
-        return printable(redact(text, self._secrets), keep="\n")
+        return harmless(text, self._secrets, keep="\n")
 
 
 def _write(file: TextIO, text: str) -> None:

@@ -10,6 +10,7 @@ from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import scratch_name
 from ksect.jobs.node.station import Site
+from ksect.jobs.wording import byte_size
 from ksect.orchestrator.assignment import Ended, Kit
 from ksect.orchestrator.cluster.checks import CheckRunner
 from ksect.orchestrator.cluster.connection import Connection, connect, runs_privately
@@ -83,10 +84,11 @@ class Cluster:
         if sum(min(room[node.id], slots[node.id]) for node in fitting) < wanted:
             node = min(fitting, key=lambda node: room[node.id] - slots[node.id])
             count = min(wanted, slots[node.id])
+            needed = byte_size(shipped + count * workspace)
             raise KsectError(
                 f"too little disk: {node.work_dir} on node {node.name} has "
-                f"{_size(node.free_bytes)} free, but the source and {count} workspaces need "
-                f"{_size(shipped + count * workspace)}; use --work-dir, `ignore` or fewer workers"
+                f"{byte_size(node.free_bytes)} free, but the source and {count} workspaces need "
+                f"{needed}; use --work-dir, `ignore` or fewer workers"
             )
 
     def _autoscaler_brings(self, resources: Resources) -> bool:
@@ -156,7 +158,3 @@ def _nobody_has(resources: Resources, nodes: Sequence[Node]) -> str:
     short = {name: amount for name, amount in most.items() if amount < resources[name]}
     cause = f"the most on any node is {describe(short)}" if short else "none has them all together"
     return f"resources: no node has {describe(resources)}; {cause}"
-
-
-def _size(count: int) -> str:
-    return f"{count / 2**30:.1f} GiB" if count >= 2**30 else f"{count / 2**20:.1f} MiB"

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.text import read_text
+from ksect.jobs.wording import shortened
 from ksect.orchestrator.config.yaml_text import Text, is_null, parse_yaml
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -125,18 +126,14 @@ def _explain(error: ErrorDetails, model: type[BaseModel]) -> str:
         return f"unknown key {key!r}; {_advice(str(path[-1]), model, path[:-1])}"
     if error["type"] == "missing":
         return f"the key {key!r} is missing"
+    given = shortened(repr(error["input"]), 60)
     if error["type"] == "value_error":
         cause = error["msg"].removeprefix("Value error, ")
     elif error["type"] in ("model_type", "dict_type"):
-        cause = f"expected `key: value` pairs, not {_brief(error['input'])}"
+        cause = f"expected `key: value` pairs, not {given}"
     else:
-        cause = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {_brief(error['input'])}"
+        cause = f"{error['msg'][0].lower()}{error['msg'][1:]}, not {given}"
     return f"{key}: {cause}" if key else cause
-
-
-def _brief(value: Any) -> str:
-    text = repr(value)
-    return text if len(text) <= 60 else text[:57] + "..."
 
 
 def _advice(key: str, root: type[BaseModel], parents: Sequence[str | int]) -> str:

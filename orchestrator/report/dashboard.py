@@ -9,13 +9,12 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from ksect.jobs.wording import counted, duration
 from ksect.orchestrator.progress import JobProgress, Progress, WorkerProgress
 from ksect.orchestrator.report.document import tone_of
-from ksect.orchestrator.report.printable import printable
-from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.printable import harmless
 from ksect.orchestrator.report.standing import job_standing, standing, timing
 from ksect.orchestrator.report.strip import strip_of
-from ksect.orchestrator.report.wording import counted, duration
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 _SECONDS_A_FRAME = 0.2
@@ -127,7 +126,7 @@ class Dashboard:
 
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self._console.encoding
-        shown = printable(redact(text, self._secrets)).encode(encoding, "backslashreplace")
+        shown = harmless(text, self._secrets).encode(encoding, "backslashreplace")
         return Text(shown.decode(encoding), style, no_wrap=True, overflow=self._overflow)
 
 

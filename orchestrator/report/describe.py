@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.model import Result
+from ksect.jobs.wording import shortened
 from ksect.orchestrator.report.document import Block, Code, Command, Document, Evidence, Line
-from ksect.orchestrator.report.printable import printable, printable_command, shortened
+from ksect.orchestrator.report.printable import harmless, printable, printable_command
 from ksect.orchestrator.report.secrets import redact
 
 # Each has a module of that name in `kinds`, which is imported only when it is needed.
@@ -39,11 +40,9 @@ def describe(
     return Document(
         kind=printable(result.kind),
         status=printable(result.status),
-        answer=printable(redact(answer, hidden), keep="\n" if result.status == "error" else ""),
-        notes=[
-            printable(redact(note, hidden), keep="\n") for note in result.notes if note != answer
-        ],
-        blocks=[_harmless(block, hidden) for block in blocks],
+        answer=harmless(answer, hidden, keep="\n" if result.status == "error" else ""),
+        notes=[harmless(note, hidden, keep="\n") for note in result.notes if note != answer],
+        blocks=[_made_harmless(block, hidden) for block in blocks],
     )
 
 
@@ -63,23 +62,23 @@ def _expanded(blocks: Iterable[Block], evidence: bool) -> Iterator[Block]:
             yield from _expanded(block.blocks(), evidence)
 
 
-def _harmless(part: Any, secrets: frozenset[str]) -> Any:
+def _made_harmless(part: Any, secrets: frozenset[str]) -> Any:
     """Walk all of a block, so that a new field cannot be forgotten."""
     match part:
         case str():
-            return printable(redact(part, secrets))
+            return harmless(part, secrets)
         case Command(title, text):
-            return Command(_harmless(title, secrets), printable_command(redact(text, secrets)))
+            return Command(_made_harmless(title, secrets), printable_command(redact(text, secrets)))
         case Line(number, text):
             return Line(number, _harmless_line(text, secrets))
         case Code(title, lines, diff):
             return Code(
-                _harmless(title, secrets), [_harmless_line(x, secrets) for x in lines], diff
+                _made_harmless(title, secrets), [_harmless_line(x, secrets) for x in lines], diff
             )
         case tuple() if hasattr(part, "_fields"):
-            return type(part)(*(_harmless(field, secrets) for field in part))
+            return type(part)(*(_made_harmless(field, secrets) for field in part))
         case tuple() | list():
-            return [_harmless(item, secrets) for item in part]
+            return [_made_harmless(item, secrets) for item in part]
     return part
 
 

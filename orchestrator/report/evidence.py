@@ -16,6 +16,7 @@ from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
 from ksect.jobs.parity.tokenizers.model import TokenizersResult
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.report import BUILD_LOG, CHECKS, TEST_LOG
+from ksect.jobs.wording import duration
 from ksect.orchestrator.journal import TrialRecord, read_trials, trial_folder
 from ksect.orchestrator.report.describe import blocks_of
 from ksect.orchestrator.report.document import (
@@ -38,7 +39,6 @@ from ksect.orchestrator.report.document import (
 from ksect.orchestrator.report.kinds.metrics import curves
 from ksect.orchestrator.report.log_difference import side_by_side
 from ksect.orchestrator.report.logs import last_lines
-from ksect.orchestrator.report.wording import duration
 from ksect.orchestrator.results import Culprit
 
 _CHECKS = (MetricsResult, CheckpointsResult, DraftsResult, TokenizersResult)

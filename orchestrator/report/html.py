@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
+from ksect.jobs.wording import shortened
 from ksect.orchestrator.report.document import (
     Block,
     Cell,
@@ -31,7 +32,6 @@ from ksect.orchestrator.report.document import (
     spell_cell,
     tone_of,
 )
-from ksect.orchestrator.report.printable import shortened
 from ksect.orchestrator.report.tags import joined, tag
 
 _TEMPLATES = Path(__file__).with_name("templates")

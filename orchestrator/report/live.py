@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from ksect.orchestrator.progress import Progress, Watcher
-from ksect.orchestrator.report.printable import printable
-from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.printable import harmless
 from ksect.orchestrator.report.standing import UNFINISHED, standing, timing
 from ksect.orchestrator.report.terminal import is_terminal, write_text
 
@@ -48,7 +47,7 @@ class _PlainLines:
             self.tell(f"{state}; {timing(progress)}")
 
     def tell(self, line: str) -> None:
-        write_text(self._file, printable(redact(line, self._secrets)) + "\n")
+        write_text(self._file, harmless(line, self._secrets) + "\n")
 
     def warn(self, line: str) -> None:
         self.tell(f"warning: {line}")

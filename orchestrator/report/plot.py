@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
+from ksect.jobs.wording import shortened
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.document import Chart, Charts, drawable
-from ksect.orchestrator.report.printable import shortened
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,6 +1,9 @@
 """Make users' text harmless without hiding any of it."""
 
 import re
+from collections.abc import Collection
+
+from ksect.orchestrator.report.secrets import redact
 
 # Controls, line separators, what reorders or hides text, lone surrogates, and what XML forbids.
 _UNPRINTABLE = re.compile(
@@ -30,5 +33,5 @@ def printable_command(command: str) -> str:
     return printable(_SHELL_QUOTED.sub(requoted, command))
 
 
-def shortened(text: str, width: int) -> str:
-    return text if len(text) <= width else text[: width - 3] + "..."
+def harmless(text: str, secrets: Collection[str], keep: str = "") -> str:
+    return printable(redact(text, secrets), keep)

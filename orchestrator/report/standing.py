@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from ksect.jobs.subsets import spell
+from ksect.jobs.subsets import range_count, spell
+from ksect.jobs.wording import counted, duration
 from ksect.orchestrator.progress import JobProgress, Progress
-from ksect.orchestrator.report.wording import counted, duration
 
 UNFINISHED = ("running", "waiting")
 
@@ -23,8 +23,7 @@ def job_standing(job: JobProgress) -> str:
         return job.detail or job.status
     parts = [job.detail, f"{counted(job.trials, 'trial')}, {job.running:,} running"]
     if doubt := job.in_doubt:
-        few_stretches = (doubt & ~(doubt << 1)).bit_count() <= 3
-        where = f" ({spell(doubt)})" if few_stretches else ""
+        where = f" ({spell(doubt)})" if range_count(doubt) <= 3 else ""
         parts.insert(1, f"{doubt.bit_count():,} of {job.patch_count:,} in doubt{where}")
     return "; ".join(filter(None, parts))
 

@@ -24,8 +24,7 @@ from ksect.orchestrator.report.document import (
     spell_cell,
     tone_of,
 )
-from ksect.orchestrator.report.printable import printable
-from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.printable import harmless
 
 _SGR = {"bold": "1", "dim": "2", "good": "1;32", "bad": "1;31", "warn": "1;33", "command": "36"}
 _WIDEST_COLUMN = 80  # a longer cell pushes its own row out, and not every other
@@ -38,7 +37,7 @@ def print_result(
     if folder is not None and (folder / "report.html").exists():
         report = Facts([("Report", File("report.html"))])
         document = document._replace(blocks=[*document.blocks, report])
-    shown_folder = printable(redact(_short_path(folder), secrets)) if folder else ""
+    shown_folder = harmless(_short_path(folder), secrets) if folder else ""
     write_text(file, as_text(document, shown_folder, colour=_wants_colour(file)))
 
 

@@ -10,6 +10,7 @@ from ksect.jobs import subsets
 from ksect.jobs.model import Result
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage
+from ksect.jobs.wording import counted, listed
 from ksect.orchestrator.journal import trial_folder
 from ksect.orchestrator.results import BisectResult, Culprit, ErrorResult, Rates, TestResult
 from ksect.orchestrator.run.folder import CONFIG
@@ -24,7 +25,7 @@ _IDS_IN_A_COMMAND = 6
 class Answers:
     def __init__(self, inputs: Inputs, history: History, folder: Path) -> None:
         self._inputs, self._history, self._folder = inputs, history, folder
-        self._ids = inputs.patches.ids
+        self._ids, self._names = inputs.patches.ids, inputs.patches.names
         self.warnings: list[str] = []
         self.workspace: Path | None = None
 
@@ -141,23 +142,15 @@ class Answers:
             words += [f"--{option}={value}"] if value[:1] in ("-", "") else [f"--{option}", value]
         return " ".join(map(_quoted, words))
 
-    def _names(self, subset: Subset) -> list[str]:
-        return [name for run in subsets.ranges(subset) for name in self._ids[run.start : run.stop]]
-
-    def _listed(self, names: Sequence[str]) -> str:
-        if len(names) > _NAMES_IN_A_SENTENCE:
-            names = [*names[: _NAMES_IN_A_SENTENCE - 1], f"{len(names) - 4:,} more"]
-        return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]])) or "no patch"
-
     def _spelt_out(self, note: Note) -> str:
-        return note.text.format(*(self._listed(self._names(subset)) for subset in note.patches))
+        return note.text.format(*(_in_prose(self._names(subset)) for subset in note.patches))
 
     def _verdict_on(self, findings: Sequence[Finding]) -> str:
         names = [" together with ".join(self._ids[p] for p in f.patches) for f in findings]
         lead = "The culprit is" if len(names) == 1 else f"The {len(names)} culprits are"
         if len(names) > 1 and any(len(finding.patches) > 1 for finding in findings):
             return f"{lead}: {'; '.join(names)}."
-        return f"{lead} {self._listed(names)}."
+        return f"{lead} {_in_prose(names)}."
 
     def _on_baseline(self, answer: Answer) -> list[str]:
         """Say how an end of the list failed, where that is the answer."""
@@ -180,8 +173,8 @@ class Answers:
             for node, count in self._odd_nodes().items()
         ]
         if faults := self._history.faults:
-            nodes = self._listed(list(dict.fromkeys(fault.node for fault in faults)))
-            count = "1 trial" if len(faults) == 1 else f"{len(faults)} trials"
+            nodes = _in_prose(list(dict.fromkeys(fault.node for fault in faults)))
+            count = counted(len(faults), "trial")
             last = str(faults[-1].fault).rstrip(".")
             notes.append(f"{count} on {nodes} ended in a fault, not a verdict; the last: {last}.")
         return notes
@@ -208,6 +201,14 @@ class Answers:
         good = [t for t in self._history.finished if t.report.verdict == "good"]
         largest = max(good, key=lambda trial: trial.subset.bit_count(), default=None)
         return largest.report.coverage if largest else None
+
+
+def _in_prose(names: Sequence[str]) -> str:
+    if len(names) > _NAMES_IN_A_SENTENCE:
+        return listed(names, _NAMES_IN_A_SENTENCE - 1)
+    if len(names) > 1:
+        return f"{', '.join(names[:-1])} and {names[-1]}"
+    return names[0] if names else "no patch"
 
 
 def _quoted(word: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.table import Check
+from ksect.jobs.wording import counted
 from ksect.orchestrator.cluster.cluster import WORKERS_WITHOUT_DEVICE
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.config.job import Job, Request
@@ -31,8 +32,7 @@ def plan(request: Request, options: RunOptions) -> PlanResult:
         jobs.append(
             PlannedJob(name=job.name or job.kind, kind=job.kind, params=job.params, **facts)
         )
-    count = "1 job" if len(jobs) == 1 else f"{len(jobs):,} jobs"
-    return PlanResult(jobs=jobs, detail=f"{count}; nothing was started.")
+    return PlanResult(jobs=jobs, detail=f"{counted(len(jobs), 'job')}; nothing was started.")
 
 
 def _facts(job: Job, inputs: Loaded, request: Request, options: RunOptions) -> dict[str, Any]:

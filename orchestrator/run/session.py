@@ -15,6 +15,7 @@ import yaml
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.node.folders import Scratch, clear_abandoned, scratch_name, work_root
+from ksect.jobs.wording import sentence
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.config.job import Job, Request
@@ -203,6 +204,6 @@ def _resume_command(folder: Path, options: RunOptions) -> str:
 
 def _why(ending: Interrupted | ClusterLost) -> str:
     if isinstance(ending, ClusterLost):
-        return f"{str(ending)[0].upper()}{str(ending)[1:]}."
+        return sentence(str(ending))
     number = ending.signal_number
     return f"Stopped by {'Ctrl-C' if number == signal.SIGINT else signal.Signals(number).name}."

@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 
-from ksect.jobs.subsets import Subset, subset_of
-from ksect.orchestrator.search.line import listed
+from ksect.jobs.subsets import Subset, positions, subset_of
 
 
 class Dependencies:
@@ -37,7 +36,7 @@ class Dependencies:
 
 
 def _closure(patches: Subset, edges: Mapping[int, tuple[int, ...] | list[int]]) -> Subset:
-    pending = list(listed(patches))
+    pending = positions(patches)
     reached = set(pending)
     while pending:
         for other in edges.get(pending.pop(), ()):

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from ksect.jobs.subsets import Subset, prefix, subset_of
+from ksect.jobs.subsets import Subset, positions, prefix, subset_of
 from ksect.orchestrator.search.case import Case
 from ksect.orchestrator.search.evidence import Seen
-from ksect.orchestrator.search.line import Stretch, listed
+from ksect.orchestrator.search.line import Stretch
 from ksect.orchestrator.search.locate import Turn
 from ksect.orchestrator.search.protocol import Finding
 
@@ -48,7 +48,7 @@ def confirm_turn(case: Case, turn: Turn) -> Finding | None:
         return None
     needs = case.with_needs(1 << turn.patch, turn.good)
     failure = turn.bad.failure or "exit"
-    return Finding((turn.patch,), tuple(listed(needs)), failure, turn.good, turn.bad.subset)
+    return Finding((turn.patch,), tuple(positions(needs)), failure, turn.good, turn.bad.subset)
 
 
 def _companions(case: Case, turn: Turn) -> list[int] | None:
@@ -112,8 +112,8 @@ def _finding(case: Case, turn: Turn, core: Subset, culprit: Subset) -> Finding |
         return None
     if not (cured and cured.reach > bad.reach):
         return None
-    patches = tuple(listed(culprit))
+    patches = tuple(positions(culprit))
     lesser = (case.evidence.of(core ^ 1 << patch) for patch in patches)
     if any(seen is None or seen.fails_like(bad) for seen in lesser):
         return None
-    return Finding(patches, tuple(listed(needs)), bad.failure or "exit", needs, core)
+    return Finding(patches, tuple(positions(needs)), bad.failure or "exit", needs, core)

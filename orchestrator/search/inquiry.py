@@ -7,7 +7,7 @@ trial had come out as hoped. That is how several stretches are searched at once.
 
 from dataclasses import dataclass, field
 
-from ksect.jobs.subsets import Subset, prefix
+from ksect.jobs.subsets import Subset, first_of, prefix
 from ksect.orchestrator.search.case import Case
 from ksect.orchestrator.search.evidence import Reach, Seen
 from ksect.orchestrator.search.explain import Explanation, confirm_turn, explain
@@ -94,7 +94,7 @@ def _take_out_culprits(case: Case, inquiry: Inquiry) -> None:
             case Hidden(suspects):
                 # The rest will not be seen to pass, so no culprit can be put back. If the list
                 # passes up to here with them in, this shows that they were repaired.
-                case.look((suspects & -suspects) - 1)
+                case.look(prefix(first_of(suspects)))
                 inquiry.hidden = suspects
                 return
             case Open(suspects, likely):

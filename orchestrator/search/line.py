@@ -4,17 +4,15 @@ import heapq
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from itertools import compress, pairwise
+from itertools import pairwise
 
-from ksect.jobs.subsets import Subset, prefix, span
+from ksect.jobs.subsets import Subset, first_of, positions_view, prefix, span
 from ksect.orchestrator.search.evidence import Evidence, Seen, first_hole
 
 # Between two prefixes that both say nothing, a few samples must do: trying every one could take
 # thousands of trials. A stretch of fewer than 32 patches is still tried in full.
 _SAMPLES_AMONG_SKIPS = 16
 _SAMPLES_AMONG_CRASHES = 4
-
-_BINARY_DIGITS = bytes.maketrans(b"01", b"\0\1")
 
 
 class Line:
@@ -84,7 +82,7 @@ class Stretch:
 
     @property
     def first(self) -> int:
-        return (self.patches & -self.patches).bit_length() - 1
+        return first_of(self.patches)
 
     @property
     def last(self) -> int:
@@ -136,7 +134,7 @@ class Stretch:
 
     @cached_property
     def positions(self) -> Sequence[int]:
-        return listed(self.patches)
+        return positions_view(self.patches)
 
     def _index(self, cut: int) -> int:
         return bisect_left(self.positions, cut)
@@ -148,12 +146,3 @@ class Stretch:
             for start, stop in self.gaps
             for part in pairwise([start, *(i for i in inner if start < i < stop), stop])
         ]
-
-
-def listed(patches: Subset) -> Sequence[int]:
-    """The positions in order, quickly whether they are one long run or scattered."""
-    run = range(max(0, (patches & -patches).bit_length() - 1), patches.bit_length())
-    if len(run) == patches.bit_count():
-        return run
-    digits = bin(patches >> run.start)[:1:-1]
-    return list(compress(run, digits.encode().translate(_BINARY_DIGITS)))

@@ -7,10 +7,9 @@ from functools import lru_cache
 from itertools import pairwise
 from math import ceil
 
-from ksect.jobs.subsets import Subset, prefix, span
+from ksect.jobs.subsets import Subset, positions_view, prefix, span
 from ksect.orchestrator.search.case import Case
 from ksect.orchestrator.search.evidence import Reach
-from ksect.orchestrator.search.line import listed
 from ksect.orchestrator.search.locate import Open, Turn
 
 _RUNS = 8
@@ -85,6 +84,6 @@ def _several_culprits(case: Case) -> Open | None:
 
 @lru_cache(maxsize=8)
 def _runs(patches: Subset) -> list[Subset]:
-    members = listed(patches)
+    members = positions_view(patches)
     starts = members[:: ceil(len(members) / _RUNS) or 1]
     return [patches & span(*ends) for ends in pairwise([*starts, patches.bit_length()])]

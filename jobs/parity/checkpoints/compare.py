@@ -16,15 +16,10 @@ from ksect.jobs.parity.checkpoints.model import (
     TensorType,
 )
 from ksect.jobs.parity.checkpoints.reader import read_checkpoint
-from ksect.jobs.parity.checkpoints.tensor import (
-    Checkpoint,
-    Tensor,
-    listed,
-    tensor_count,
-    top_prefix,
-)
+from ksect.jobs.parity.checkpoints.tensor import Checkpoint, Tensor, top_prefix
 from ksect.jobs.parity.checkpoints.values import Pairs, measure
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.wording import counted, listed, sentence
 
 
 def validate(path: Path, options: CheckpointOptions) -> None:
@@ -61,7 +56,7 @@ def compare(
     counts_a, counts_b = Counter(map(top_prefix, in_a)), Counter(map(top_prefix, in_b))
     return CheckpointsResult(
         status="fail" if failures else "pass",
-        detail=f"{outcome[0].upper()}{outcome[1:]}.",
+        detail=sentence(outcome),
         notes=notes,
         a=str(a),
         b=str(b),
@@ -120,27 +115,28 @@ def _failures(
         worst = different[0]
         size = "NaN against a number" if math.isnan(worst.max_abs) else f"by {worst.max_abs:.3g}"
         yield (
-            f"values differ in {len(different):,} of {tensor_count(common_count)}, most in "
+            f"values differ in {len(different):,} of {counted(common_count, 'tensor')}, most in "
             f"{worst.name} ({size}; {worst.count:,} of {worst.elements:,} elements differ)"
         )
     if mismatched:
         one = mismatched[0]
         yield (
-            f"the shape or dtype differs in {tensor_count(len(mismatched))} "
+            f"the shape or dtype differs in {counted(len(mismatched), 'tensor')} "
             f"({one.name}: {one.a.dtype} {one.a.shape} against {one.b.dtype} {one.b.shape})"
         )
     for side, names in (("A", only_in_a), ("B", only_in_b)):
         if names:
-            yield f"only {side} has {listed(names)} ({tensor_count(len(names))})"
+            yield f"only {side} has {listed(names)} ({counted(len(names), 'tensor')})"
 
 
 def _agreement(count: int, within_tolerance: list[Difference], options: CheckpointOptions) -> str:
+    tensors = counted(count, "tensor")
     if options.keys_only:
-        return f"names, shapes and dtypes match in {tensor_count(count)}; values were not compared"
+        return f"names, shapes and dtypes match in {tensors}; values were not compared"
     if not within_tolerance:
-        return f"values are equal in {tensor_count(count)}"
+        return f"values are equal in {tensors}"
     worst = min(within_tolerance, key=_worst_first)
     return (
-        f"values are within tolerance in {tensor_count(count)}; the largest error is "
+        f"values are within tolerance in {tensors}; the largest error is "
         f"{worst.max_abs:.3g}, in {worst.name}"
     )

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from ksect.jobs.parity.checkpoints.blocks import blocks
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
-from ksect.jobs.parity.checkpoints.tensor import Tensor, listed
+from ksect.jobs.parity.checkpoints.tensor import Tensor
 from ksect.jobs.parity.checkpoints.values import Pairs, measure
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.wording import listed
 
 Tensors = dict[str, Tensor]
 

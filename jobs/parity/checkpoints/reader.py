@@ -11,8 +11,9 @@ from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.checkpoints.file_format import file_format, unsupported_distcp
 from ksect.jobs.parity.checkpoints.safetensors_file import read_safetensors
-from ksect.jobs.parity.checkpoints.tensor import Checkpoint, listed
+from ksect.jobs.parity.checkpoints.tensor import Checkpoint
 from ksect.jobs.text import parse_json, read_text
+from ksect.jobs.wording import listed
 
 # A folder's weights are the files of the first row that has any. As in transformers, safetensors
 # goes before torch files, and a whole file before an index.

@@ -135,12 +135,3 @@ def source_of(path: Path) -> str:
 
 def top_prefix(name: str) -> str:
     return name.partition(".")[0]
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return ", ".join(names[:3]) + more
-
-
-def tensor_count(count: int) -> str:
-    return "1 tensor" if count == 1 else f"{count:,} tensors"

@@ -18,12 +18,12 @@ from ksect.jobs.parity.checkpoints.tensor import (
     DTYPES,
     Checkpoint,
     Tensor,
-    listed,
     row_major,
     source_of,
     top_prefix,
 )
 from ksect.jobs.parity.torch_file import TooLargeToLoad, load_torch_file
+from ksect.jobs.wording import listed
 
 _DTYPE_NAMES = {f"torch.{dtype.name}": name for name, dtype in DTYPES.items()}
 # Where Lightning, Megatron, DeepSpeed and most training loops keep the model's own tensors.

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import get_args
 
 from ksect.jobs.parity.checkpoints.reader import read_checkpoint
-from ksect.jobs.parity.checkpoints.tensor import tensor_count, top_prefix
+from ksect.jobs.parity.checkpoints.tensor import top_prefix
 from ksect.jobs.parity.inspection.adapters import classify_adapter, is_adapter
 from ksect.jobs.parity.inspection.architectures import UNKNOWN
 from ksect.jobs.parity.inspection.model import Component, InspectOptions, InspectResult, TensorRow
 from ksect.jobs.parity.inspection.structure import classify
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.wording import counted
 
 _SAMPLES = 5
 
@@ -36,6 +37,7 @@ def inspect(path: Path, options: InspectOptions, mapper: Mapper = in_process) ->
     elements = sum(tensor.elements for tensor in tensors.values())
     kind = "adapter" if adapter else "model"
     subject = f"This {kind} of unknown family" if family == UNKNOWN else f"This {family} {kind}"
+    size = f"{counted(len(tensors), 'tensor')} with {elements:,} elements"
     state = ", and is complete" if complete else ""
     if missing:
         state = f", but no {' and no '.join(missing)}"
@@ -50,7 +52,7 @@ def inspect(path: Path, options: InspectOptions, mapper: Mapper = in_process) ->
         for name, tensor in tensors.items()
     )
     return InspectResult(
-        detail=f"{subject} has {tensor_count(len(tensors))} with {elements:,} elements{state}.",
+        detail=f"{subject} has {size}{state}.",
         notes=checkpoint.notes,
         path=str(path),
         tensors=len(tensors),

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.metrics.names import MAIN_LOSSES, UNNAMED, key_of
+from ksect.jobs.wording import listed
 
 Style = Literal["golden", "table", "records", "megatron", "trainer", "pairs", "pattern"]
 # Files that are written to be read back, as against what a program happens to print.
@@ -89,13 +90,12 @@ class Curves:
         return listing([self.name_of(key) for key in self.metrics])
 
 
+def listing(names: list[str]) -> str:
+    return listed(names, most=12)
+
+
 def key_of_value(name: str) -> str:
     return UNNAMED if name == UNNAMED else key_of(name)
-
-
-def listing(names: list[str]) -> str:
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return ", ".join(names[:12]) + more
 
 
 def save_curves(curves: Curves, path: Path) -> None:

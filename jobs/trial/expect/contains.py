@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from ksect.jobs.text import without_escapes
 from ksect.jobs.trial.expect.mismatch import Mismatch
-from ksect.jobs.trial.logs import Log, line_at, shortened
+from ksect.jobs.trial.logs import Log, line_at
 from ksect.jobs.verdict import UNFINISHED
+from ksect.jobs.wording import shortened
 
 _MOST_LINES = 2000
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.]*(?:e[-+]?\d+)?|\bnan\b|\binf\b)", re.IGNORECASE)

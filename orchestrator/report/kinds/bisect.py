@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from ksect.jobs.wording import counted, duration, percent
 from ksect.orchestrator.report import evidence
 from ksect.orchestrator.report.document import (
     Block,
@@ -20,7 +21,6 @@ from ksect.orchestrator.report.document import (
     names,
 )
 from ksect.orchestrator.report.kinds.test import coverage_blocks
-from ksect.orchestrator.report.wording import counted, duration, percent
 from ksect.orchestrator.results import BisectResult, Culprit
 
 _PATCH_LINES = 600

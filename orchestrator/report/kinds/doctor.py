@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ksect.jobs.wording import byte_size
 from ksect.orchestrator.config.resources import describe
 from ksect.orchestrator.report.document import Block, Cell, Facts, Heading
 from ksect.orchestrator.results import DoctorResult
@@ -13,7 +14,7 @@ def blocks(result: DoctorResult, folder: Path | None) -> Iterator[Block]:
         facts: list[tuple[str, Cell]] = [
             ("Resources", describe(node.resources)),
             ("Versions", f"Python {node.python}, Ray {node.ray}, ksect {node.ksect or 'missing'}"),
-            ("Free disk", f"{node.free_bytes / 2**30:.1f} GiB in {node.work_dir}"),
+            ("Free disk", f"{byte_size(node.free_bytes)} in {node.work_dir}"),
         ]
         if node.slots is not None:
             facts.append(("Trials at once", node.slots))

@@ -5,6 +5,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from ksect.jobs.parity.drafts.model import DraftsResult
+from ksect.jobs.wording import percent
 from ksect.orchestrator.report.document import (
     Block,
     Cell,
@@ -16,7 +17,6 @@ from ksect.orchestrator.report.document import (
     Verbatim,
     listing,
 )
-from ksect.orchestrator.report.wording import percent
 
 
 def blocks(result: DraftsResult, folder: Path | None) -> Iterator[Block]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ksect.jobs.parity.inspection.model import InspectResult
+from ksect.jobs.wording import byte_size
 from ksect.orchestrator.report.document import Block, Cell, Facts, Table, Verbatim, listing
-from ksect.orchestrator.report.wording import byte_size
 
 
 def blocks(result: InspectResult, folder: Path | None) -> Iterator[Block]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
+from ksect.jobs.wording import duration
 from ksect.orchestrator.report.document import (
     Block,
     Cell,
@@ -16,7 +17,6 @@ from ksect.orchestrator.report.document import (
     Table,
     Verbatim,
 )
-from ksect.orchestrator.report.wording import duration
 from ksect.orchestrator.results import SweepResult, SweepRow
 from ksect.orchestrator.titles import job_title, spell_params
 

@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ksect.jobs.trial.report import Coverage, Tally
+from ksect.jobs.wording import duration, percent
 from ksect.orchestrator.report import evidence
 from ksect.orchestrator.report.document import (
     Block,
@@ -19,7 +20,6 @@ from ksect.orchestrator.report.document import (
     Verbatim,
     listing,
 )
-from ksect.orchestrator.report.wording import duration, percent
 from ksect.orchestrator.results import TestResult
 
 _NOT_HIT = "not_hit.json"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ksect.jobs.parity.tokenizers.model import Histogram, TokenizersResult
+from ksect.jobs.wording import percent
 from ksect.orchestrator.report.document import (
     Block,
     Cell,
@@ -15,7 +16,6 @@ from ksect.orchestrator.report.document import (
     Verbatim,
     listing,
 )
-from ksect.orchestrator.report.wording import percent
 
 
 def blocks(result: TokenizersResult, folder: Path | None) -> Iterator[Block]:

@@ -1,8 +1,24 @@
-"""Figures as people say them."""
+"""Figures and lists as people say them."""
+
+from collections.abc import Sequence
 
 
 def counted(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def shortened(text: str, width: int = 400) -> str:
+    """By default, a line of a log at a length that fits into a sentence."""
+    return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def sentence(clause: str) -> str:
+    return f"{clause[0].upper()}{clause[1:]}."
 
 
 def duration(seconds: float) -> str:
