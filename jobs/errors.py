@@ -1,5 +1,12 @@
 """The two ways in which work stops without a verdict."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
+
 
 class KsectError(Exception):
     """Bad usage or input. The message names the file, the place and the cause."""
@@ -19,3 +26,23 @@ class AddressInUse(TrialFault):
 
 class DiskFull(TrialFault):
     """The node has no room left for the trial's files."""
+
+
+def as_fault(error: Exception) -> Exception:
+    """What the operating system refuses on a node is the node's fault, never a verdict."""
+    if isinstance(error, MemoryError):
+        return TrialFault("the worker ran out of memory")
+    if isinstance(error, OSError) and error.errno in NO_ROOM:
+        return DiskFull(f"the disk is full: {error}")
+    if isinstance(error, OSError):
+        return TrialFault(str(error))
+    return error
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fault = DiskFull if error.errno in NO_ROOM else TrialFault
+        raise fault(f"cannot write to {folder}: {error}") from error

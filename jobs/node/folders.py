@@ -12,7 +12,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ksect.jobs.shipping.remove import remove_tree
+from ksect.jobs.files import remove_tree
 
 _SCRATCH_NAME = re.compile(r"ksect-[0-9a-f]{8}")
 
@@ -65,6 +65,12 @@ class Scratch:
         """For a folder with no other holder."""
         remove_tree(self.path)
         self.release()
+
+
+def new_scratch(parent: Path) -> Scratch:
+    """Also clears what killed runs left there."""
+    clear_abandoned(parent)
+    return Scratch(parent / scratch_name())
 
 
 def clear_if_unused(folder: Path) -> bool:

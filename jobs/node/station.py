@@ -1,6 +1,5 @@
 """One worker slot on a node. The driver calls it from afar, from several threads."""
 
-import errno
 import signal
 import threading
 import time
@@ -8,16 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ksect.jobs.errors import DiskFull, TrialFault
+from ksect.jobs.errors import TrialFault, as_fault
+from ksect.jobs.files import remove_tree
 from ksect.jobs.node.folders import (
     Scratch,
-    clear_abandoned,
     clear_if_unused,
-    scratch_name,
+    new_scratch,
     work_root,
 )
 from ksect.jobs.node.mirror import Mirror, Pieces
-from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.shipping.store import Receiver, Store
 from ksect.jobs.trial.bench import Bench
 from ksect.jobs.trial.control import Cancelled, Control
@@ -72,8 +70,7 @@ class Station:
     def __init__(self, site: Site, environment: Mapping[str, str]) -> None:
         self._site = site
         self._run_folder = Scratch(site.folder)
-        clear_abandoned(site.folder)
-        self._home = Scratch(site.folder / scratch_name())
+        self._home = new_scratch(site.folder)
         self._store = Store(site.folder / "store")
         self._bench = Bench(self._home.path, self._store, environment)
         self._receiver: Receiver | None = None
@@ -187,12 +184,3 @@ class Station:
         while not self._closed.wait(lease_seconds / 10):
             if time.monotonic() - self._heard > lease_seconds:
                 self.close(last=True)
-
-
-def as_fault(error: Exception) -> Exception:
-    """What the operating system refuses on a node is the node's fault."""
-    if not isinstance(error, OSError | MemoryError):
-        return error
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        return DiskFull(f"the disk is full: {error}")
-    return TrialFault(str(error) or "the worker ran out of memory")

@@ -11,18 +11,17 @@ from typing import ClassVar
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import natural_order, reading
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.placement import Placer, SourceFiles
 from ksect.jobs.patches.requires import LazyRequires, find_requires
 from ksect.jobs.patches.unified import FileDiff, MalformedDiff, parse
-from ksect.jobs.shipping.bundle import reading
 from ksect.jobs.text import encoding_of, open_bytes
 
 SUFFIXES = (".patch", ".diff")
 
 # A longer list loads at once, and the rest of it is checked before it is shipped.
 _CHECKED_ON_LOADING = 1000
-_NUMBER = re.compile(r"[0-9]+")
 _FIRST_HEADER = re.compile(rb"^(?:diff --git |\+\+\+ ).*", re.MULTILINE)
 # What tools write for a commit or a patch that changes nothing.
 _ONLY_A_HEADER = re.compile(
@@ -82,10 +81,10 @@ def load_diffs(where: str, sources: Sequence[Path]) -> DiffList:
             names = [name for name in os.listdir(where) if _is_patch(name)]
         if not names:
             raise KsectError(f"{where}: the patch list is empty: no .patch or .diff file is there")
-        names.sort(key=_natural)
+        names.sort(key=natural_order)
         folders = [where] * len(names)
     else:
-        paths = sorted(_matches(where), key=_natural)
+        paths = sorted(_matches(where), key=natural_order)
         names = [os.path.basename(path) for path in paths]
         folders = [os.path.dirname(path) for path in paths]
         seen: dict[str, str] = {}
@@ -157,8 +156,3 @@ def _is_patch(name: str) -> bool:
         and not name.startswith(".")
         and not name.endswith("0000-cover-letter.patch")
     )
-
-
-def _natural(name: str) -> str:
-    """A key by which 2 comes before 10."""
-    return _NUMBER.sub(lambda number: number[0].zfill(24), name) + "\0" + name

@@ -7,9 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ksect.jobs.errors import DiskFull, TrialFault
+from ksect.jobs.errors import NO_ROOM, DiskFull, TrialFault
 from ksect.jobs.limits import MIB
-from ksect.jobs.shipping.faults import NO_ROOM
 
 _SETTINGS = {
     "GIT_CONFIG_NOSYSTEM": "1",

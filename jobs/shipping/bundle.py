@@ -4,11 +4,11 @@ import hashlib
 import os
 import stat
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import reading
 from ksect.jobs.limits import MIB
 from ksect.jobs.shipping.entry import LENGTH_BYTES, Entry, digest_of, encode_index, short_digest
 
@@ -86,17 +86,6 @@ def file_item(path: str, origin: str, status: os.stat_result) -> Item:
 
 def bytes_item(path: str, data: bytes) -> Item:
     return Item(Entry(path, "file", 0o644, hashlib.sha256(data).hexdigest(), len(data)), data)
-
-
-@contextmanager
-def reading(origin: str | Path, advice: str = "") -> Iterator[None]:
-    """Turn a failure to read one of the user's files into bad input."""
-    try:
-        yield
-    except FileNotFoundError:
-        raise KsectError(f"{origin}: no such file") from None
-    except OSError as error:
-        raise KsectError(f"{origin}: cannot be read: {error.strerror}{advice}") from None
 
 
 def _blocks(origin: str, size: int) -> Iterator[bytes]:

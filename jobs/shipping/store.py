@@ -5,10 +5,9 @@ import tempfile
 from collections.abc import Generator
 from pathlib import Path
 
-from ksect.jobs.errors import TrialFault
+from ksect.jobs.errors import TrialFault, writing_to
+from ksect.jobs.files import remove_tree
 from ksect.jobs.shipping.entry import LENGTH_BYTES, Entry, decode_index, digest_of
-from ksect.jobs.shipping.faults import writing_to
-from ksect.jobs.shipping.remove import remove_tree
 
 _TREE = "tree"
 _INDEX = "index.json"

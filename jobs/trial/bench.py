@@ -5,9 +5,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from ksect.jobs.errors import DiskFull, TrialFault
+from ksect.jobs.errors import as_fault
 from ksect.jobs.patches.base import ApplyError
-from ksect.jobs.shipping.faults import NO_ROOM
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.trial.command.environment import Scratch, Surroundings
 from ksect.jobs.trial.command.ports import reserved_port
@@ -51,12 +50,8 @@ class Bench:
                 raise_if_disk_is_full(self._home, folder)
             finally:
                 self._scratch.remove()
-        except OSError as error:
-            if error.errno in NO_ROOM:
-                raise DiskFull(f"the disk that holds {self._home} is full: {error}") from error
-            raise TrialFault(f"the node failed the trial: {error}") from error
-        except MemoryError as error:
-            raise TrialFault("the worker ran out of memory") from error
+        except (OSError, MemoryError) as error:
+            raise as_fault(error) from error
         return report.model_copy(update={"detail": self._portable(report.detail, folder)})
 
     def _run(self, recipe: Recipe, order: Order, folder: Path, control: Control) -> TrialReport:

@@ -1,12 +1,11 @@
 """The files that a command writes in the workspace: finding them, and deleting old ones."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.shipping.remove import remove_tree
+from ksect.jobs.files import natural_order, remove_tree
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,7 @@ class Outputs:
         if exact.is_file():
             return [exact]
         found = exact.rglob("*") if exact.is_dir() else self.cwd.glob(pattern)
-        return sorted(filter(Path.is_file, found), key=_natural_order)
+        return sorted(filter(Path.is_file, found), key=natural_order)
 
     def delete_matching(self, pattern: str | None) -> None:
         if pattern is not None:
@@ -50,8 +49,3 @@ class Outputs:
                 "outside the workspace, where trials would overwrite each other's; add the link "
                 "to `ignore`, and let the command make a folder in its place"
             )
-
-
-def _natural_order(path: Path) -> list[str | int]:
-    parts = re.split("([0-9]+)", str(path))
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)]

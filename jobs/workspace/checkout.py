@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ksect.jobs.errors import TrialFault
+from ksect.jobs.files import remove_tree
 from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_files
 from ksect.jobs.patches.gitrange import GitRange
-from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.subsets import Subset, ranges
 from ksect.jobs.workspace.layout import History
 from ksect.jobs.workspace.links import retarget_in_place

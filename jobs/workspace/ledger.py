@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from ksect.jobs.shipping.remove import remove_tree
+from ksect.jobs.files import remove_tree
 
 _Stamp = tuple[int, ...]
 # Size and mtime are for file systems that keep no true ctime.

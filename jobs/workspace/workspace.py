@@ -5,12 +5,12 @@ import shutil
 import stat
 from pathlib import Path
 
+from ksect.jobs.errors import writing_to
+from ksect.jobs.files import remove_tree
 from ksect.jobs.patches.apply import apply_steps
 from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.patches.gitrange import GitRange
 from ksect.jobs.shipping.entry import Entry
-from ksect.jobs.shipping.faults import writing_to
-from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset, positions
 from ksect.jobs.workspace.checkout import Checkout

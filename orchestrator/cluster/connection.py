@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.node.folders import Scratch, clear_abandoned, scratch_name, work_root
+from ksect.jobs.node.folders import Scratch, new_scratch, scratch_name, work_root
 from ksect.orchestrator.cluster.link import Link, LinkDown, LinkInPlace, LinkToChild
 from ksect.orchestrator.errors import ClusterLost
 
@@ -108,8 +108,7 @@ def private_folder() -> Scratch:
     parent = work_root(None)
     if len(os.fsencode(parent / scratch_name())) > _LONGEST_RAY_FOLDER:
         parent = Path("/tmp")
-    clear_abandoned(parent)
-    return Scratch(parent / scratch_name())
+    return new_scratch(parent)
 
 
 def _start_private(workers: int | None, cpus_each: float, stack: ExitStack) -> Connection:

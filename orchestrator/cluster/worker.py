@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ksect.jobs.errors import KsectError
+from ksect.jobs.errors import KsectError, as_fault
 from ksect.jobs.node.mirror import append_pieces
-from ksect.jobs.node.station import Site, Update, as_fault
+from ksect.jobs.node.station import Site, Update
 from ksect.jobs.shipping.bundle import Bundle, bundle_of
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport

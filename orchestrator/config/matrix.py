@@ -4,12 +4,12 @@ import glob
 import itertools
 import math
 import os
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import natural_order
 from ksect.orchestrator.config.document import Document
 from ksect.orchestrator.config.yaml_text import Text, is_null, typed
 
@@ -68,12 +68,8 @@ def _values(key: str, given: Any, keys: Document) -> list[Any]:
         matches = [] if "\0" in pattern else glob.glob(pattern, root_dir=keys.base, recursive=True)
         if not matches:
             raise KsectError(f"{place}: matrix.{key}: the glob {item['glob']!r} matches no file")
-        values += [Text.at(place, match) for match in sorted(matches, key=_natural)]
+        values += [Text.at(place, match) for match in sorted(matches, key=natural_order)]
     return values
-
-
-def _natural(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _is_glob(value: Any) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from ksect.jobs.errors import KsectError
+from ksect.jobs.files import writing
 from ksect.jobs.model import Result
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.html import as_html
@@ -19,8 +19,6 @@ def write_reports(result: Result, folder: Path, secrets: Collection[str] = ()) -
     }
     for name, text in reports.items():
         path = folder / name
-        try:
+        with writing(path):
             path.unlink(missing_ok=True)  # never write through a link
             path.write_text(text, encoding="utf-8")
-        except OSError as error:
-            raise KsectError(f"{path}: cannot be written: {error.strerror}") from None

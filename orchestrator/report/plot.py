@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import writing
 from ksect.jobs.model import Result
 from ksect.jobs.wording import shortened
 from ksect.orchestrator.report.describe import describe
@@ -38,11 +39,9 @@ def save_plot(result: Result, path: Path, secrets: Collection[str] = ()) -> None
             figure = Figure(figsize=(6 * columns, 3.6 * rows), dpi=110, layout="constrained")
             for number, chart in enumerate(charts, 1):
                 _draw(chart, figure.add_subplot(rows, columns, number))
-            try:
+            with writing(path):
                 path.parent.mkdir(parents=True, exist_ok=True)
                 figure.savefig(path, format="png")
-            except OSError as error:
-                raise KsectError(f"{path}: cannot be written: {error.strerror}") from None
 
 
 @contextmanager

@@ -13,9 +13,9 @@ from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage
 from ksect.jobs.wording import counted, listed
 from ksect.orchestrator.journal import trial_folder
 from ksect.orchestrator.results import BisectResult, Culprit, ErrorResult, Rates, TestResult
-from ksect.orchestrator.run.folder import CONFIG
 from ksect.orchestrator.run.history import Finished, History
 from ksect.orchestrator.run.inputs import Inputs
+from ksect.orchestrator.run_folder import CONFIG
 from ksect.orchestrator.search.protocol import Answer, Finding, Note
 
 _NAMES_IN_A_SENTENCE = 5

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.node.folders import Scratch, scratch_name, work_root
+from ksect.jobs.node.folders import new_scratch, work_root
 from ksect.jobs.trial.recipe import Order
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.settings import ExpectSettings
@@ -35,7 +35,7 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
     """With a job, each node builds a workspace and looks for the command, but runs no test."""
     with interruptible(), ExitStack() as stack:
         inputs = load_inputs(job, on_this_machine=False) if job else None
-        scratch = stack.enter_context(Scratch(work_root(None) / scratch_name()))
+        scratch = stack.enter_context(new_scratch(work_root(None)))
         kit = _harmless(Stager(scratch, []).kit(inputs)[0]) if inputs else None
         cluster = stack.enter_context(open_cluster(options, watcher))
         nodes = cluster.real_nodes()

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from ksect.jobs import subsets
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import writing
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.report import TrialReport
 from ksect.orchestrator.journal import JOURNAL, Journal, TrialRecord, read_trials
-from ksect.orchestrator.run.folder import writing
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import why_not_a_folder
 from ksect.jobs.parity.table import Check
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.table import load_patches
@@ -78,8 +79,7 @@ def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
     assert isinstance(config, TrialConfig)
     with _at(job, "source"):
         for source in config.sources:
-            if not os.path.isdir(source):
-                cause = "is a file, not a folder" if os.path.exists(source) else "no such folder"
+            if cause := why_not_a_folder(source):
                 raise KsectError(f"{source}: {cause}")
     with _at(job, "patches"):
         patches = load_patches(*config.patch_source, config.sources)

@@ -8,9 +8,9 @@ from ksect.jobs.parity.table import Check
 from ksect.orchestrator.config.job import Request
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
-from ksect.orchestrator.run.folder import check_out, new_folder
 from ksect.orchestrator.run.run_secrets import secrets_of
 from ksect.orchestrator.run.saved import header_of, save_result
+from ksect.orchestrator.run_folder import check_out, new_folder
 
 
 def run_check(request: Request, options: RunOptions, watcher: Watcher, save: bool) -> Result:

@@ -13,8 +13,8 @@ from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.resources import asks_for_device
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.results import PlannedJob, PlanResult
-from ksect.orchestrator.run.folder import check_out
 from ksect.orchestrator.run.inputs import Inputs, Loaded, load_all
+from ksect.orchestrator.run_folder import check_out
 from ksect.orchestrator.search.protocol import Outcome, Problem
 from ksect.orchestrator.search.start import start_search
 

@@ -17,11 +17,11 @@ from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.report.files import write_reports
 from ksect.orchestrator.results import SweepResult
 from ksect.orchestrator.run.changes import FREE_KEYS, refuse_changed_config
-from ksect.orchestrator.run.folder import locked, read_header, write_header
 from ksect.orchestrator.run.inputs import load_all
 from ksect.orchestrator.run.run_secrets import secrets_of
 from ksect.orchestrator.run.saved import header_of, read_request, read_result
 from ksect.orchestrator.run.session import Session
+from ksect.orchestrator.run_folder import locked, read_header, write_header
 
 
 def resume_run(

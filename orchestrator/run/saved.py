@@ -14,8 +14,8 @@ from ksect.jobs.parity.table import CHECKS
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.report.files import write_reports
 from ksect.orchestrator.report.secrets import redact
-from ksect.orchestrator.run.folder import HEADER, NOT_HIT, RESULT, read_header, write_text
 from ksect.orchestrator.run.run_secrets import remember_printed
+from ksect.orchestrator.run_folder import HEADER, NOT_HIT, RESULT, read_header, write_text
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 

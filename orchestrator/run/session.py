@@ -13,9 +13,11 @@ from pathlib import Path
 import yaml
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import writing
 from ksect.jobs.model import Result
-from ksect.jobs.node.folders import Scratch, clear_abandoned, scratch_name, work_root
+from ksect.jobs.node.folders import new_scratch, work_root
 from ksect.jobs.wording import sentence
+from ksect.orchestrator import run_folder
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.config.job import Job, Request
@@ -23,7 +25,6 @@ from ksect.orchestrator.errors import ClusterLost, Interrupted
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.results import SweepResult, SweepRow
-from ksect.orchestrator.run import folder as run_folder
 from ksect.orchestrator.run.changes import Changed, refuse_changed_files
 from ksect.orchestrator.run.check_job import CheckJob
 from ksect.orchestrator.run.inputs import Inputs, Loaded, load_all
@@ -72,9 +73,8 @@ class Session:
 
     def _rows(self, loaded: Sequence[Loaded], stack: ExitStack) -> list[Row]:
         root = work_root(self._options.work_dir if runs_privately(self._options.address) else None)
-        with run_folder.writing(root):
-            clear_abandoned(root)
-            scratch = stack.enter_context(Scratch(root / scratch_name()))
+        with writing(root):
+            scratch = stack.enter_context(new_scratch(root))
         stager = Stager(scratch, [self._folder, *filter(None, [self._options.work_dir])])
         return [
             self._row(job, self._job_folder(number, job), inputs, stager)
@@ -86,7 +86,7 @@ class Session:
             return self._folder
         name = re.sub(r"[^A-Za-z0-9]+", "-", job.name)[:40].strip("-") or job.kind
         folder = self._folder / "jobs" / f"{number:04d}-{name}"
-        with run_folder.writing(folder):
+        with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         run_folder.write_header(folder, header_of(Request((job,)), in_sweep=True), durable=False)
         return folder

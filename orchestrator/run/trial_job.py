@@ -10,8 +10,8 @@ from pathlib import Path
 
 from ksect.jobs import subsets
 from ksect.jobs.errors import KsectError, TrialFault
+from ksect.jobs.files import remove_tree, writing
 from ksect.jobs.shipping.bundle import bundle_of
-from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.recipe import Order
@@ -22,7 +22,6 @@ from ksect.orchestrator.journal import TrialRecord, trial_folder
 from ksect.orchestrator.progress import JobProgress
 from ksect.orchestrator.run.answers import Answers
 from ksect.orchestrator.run.faults import Faults
-from ksect.orchestrator.run.folder import writing
 from ksect.orchestrator.run.history import History
 from ksect.orchestrator.run.inputs import Inputs
 from ksect.orchestrator.run.job_search import JobSearch

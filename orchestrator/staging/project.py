@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import why_not_a_folder
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.diffs import DiffList
 from ksect.jobs.workspace.links import in_workspace
@@ -26,8 +27,7 @@ class Project:
         """Refuse what is wrong and can be seen without reading the sources."""
         seen: dict[str, Path] = {}
         for source in self.sources:
-            if not os.path.isdir(source):
-                cause = "is a file, not a folder" if os.path.exists(source) else "no such folder"
+            if cause := why_not_a_folder(source):
                 raise KsectError(f"source {source}: {cause}")
             if (folder := self.folder_of(source)) in seen:
                 raise KsectError(

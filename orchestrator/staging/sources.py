@@ -9,16 +9,17 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import reading
 from ksect.jobs.patches.git import GitError
 from ksect.jobs.patches.repository import Repository
-from ksect.jobs.shipping.bundle import Bundle, Item, file_item, reading
+from ksect.jobs.shipping.bundle import Bundle, Item, file_item
 from ksect.jobs.shipping.entry import Entry
 from ksect.jobs.workspace.links import in_workspace, retarget
+from ksect.orchestrator.run_folder import DEFAULT_PARENT, HEADER
 from ksect.orchestrator.staging.repositories import private_git_dir
 
 # Python would take a cached module for a patched one of the same size and time.
-_NEVER_COPIED = ("__pycache__", "ksect-runs")
-_RUN_MARKER = "ksect-run.json"
+_NEVER_COPIED = ("__pycache__", DEFAULT_PARENT)
 
 
 class Ignore:
@@ -80,7 +81,7 @@ class Walker:
             if is_folder and (
                 child.name in _NEVER_COPIED
                 or child.path in self._excluded
-                or os.path.exists(f"{child.path}/{_RUN_MARKER}")
+                or os.path.exists(f"{child.path}/{HEADER}")
             ):
                 continue
             if not ignore.matches(inner, is_folder or child.name == ".git"):

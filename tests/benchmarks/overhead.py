@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from ksect.jobs.shipping.remove import remove_tree
+from ksect.jobs.files import remove_tree
 from tests.benchmarks import flaky, search
 from tests.benchmarks.inputs import diff_files, flag_list, manifest, source_tree, tree_patches
 from tests.benchmarks.measure import (

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ksect.jobs.shipping.remove import remove_tree
+from ksect.jobs.files import remove_tree
 from ksect.jobs.trial.command import redirect
 from ksect.jobs.trial.command.process import Launch
 from ksect.jobs.trial.settings import BuildSettings, TestSettings

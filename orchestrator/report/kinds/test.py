@@ -21,8 +21,7 @@ from ksect.orchestrator.report.document import (
     listing,
 )
 from ksect.orchestrator.results import TestResult
-
-_NOT_HIT = "not_hit.json"
+from ksect.orchestrator.run_folder import NOT_HIT
 
 
 def blocks(result: TestResult, folder: Path | None) -> Iterator[Block]:
@@ -63,8 +62,8 @@ def coverage_blocks(coverage: Coverage | None, folder: Path | None) -> Iterator[
         ("Targets called", _share(coverage.targets)),
         ("Patches called", _share(coverage.patches)),
     ]
-    if folder and (folder / _NOT_HIT).exists():
-        facts.append(("The others", File(_NOT_HIT)))
+    if folder and (folder / NOT_HIT).exists():
+        facts.append(("The others", File(NOT_HIT)))
     yield Heading("Coverage")
     yield Facts(facts)
     uncalled = [(target, patch) for target, entry in coverage.not_hit.items() for patch in entry]

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ksect.jobs.errors import KsectError, TrialFault
+from ksect.jobs.files import remove_tree
 from ksect.jobs.shipping.bundle import CHUNK_BYTES, Bundle, bundle_of, bytes_item
-from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.shipping.store import Store
 from tests.workspaces import contents, ship, write
 

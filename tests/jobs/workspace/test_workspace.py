@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import remove_tree
 from ksect.jobs.patches.base import ApplyError
-from ksect.jobs.shipping.remove import remove_tree
 from ksect.jobs.shipping.store import Store
 from tests.workspaces import Job, commit, contents, replacing, run_git, ship, write
 

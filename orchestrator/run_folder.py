@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import writing
 from ksect.jobs.text import read_json
 from ksect.orchestrator.errors import ClusterLost
 
@@ -24,7 +25,7 @@ CONFIG = "config.yaml"
 NOT_HIT = "not_hit.json"
 SECRETS = "secrets.json"
 _LOCK = "lock"
-_DEFAULT_PARENT = "ksect-runs"
+DEFAULT_PARENT = "ksect-runs"
 _OURS = {
     *(HEADER, RESULT, INPUTS, CONFIG, NOT_HIT, SECRETS, _LOCK, ".gitignore", "journal.jsonl"),
     *("trials", "jobs", "report.html", "junit.xml", "summary.md"),
@@ -55,7 +56,7 @@ def check_out(out: Path | None, sources: Sequence[Path] = ()) -> None:
 @contextmanager
 def new_folder(out: Path | None, kind: str, header: dict[str, Any]) -> Iterator[Path]:
     """A locked run folder. Bad input that is found before any trial takes it away again."""
-    with writing(out or Path(_DEFAULT_PARENT), "" if out else "; name another folder with --out"):
+    with writing(out or Path(DEFAULT_PARENT), "" if out else "; name another folder with --out"):
         existed = out is not None and out.exists()
         folder = out or _default_folder(kind)
         folder.mkdir(parents=True, exist_ok=True)
@@ -77,7 +78,7 @@ def new_folder(out: Path | None, kind: str, header: dict[str, Any]) -> Iterator[
 
 
 def _default_folder(kind: str) -> Path:
-    stem = Path(_DEFAULT_PARENT, f"{time.strftime('%Y%m%d-%H%M%S')}-{kind}").absolute()
+    stem = Path(DEFAULT_PARENT, f"{time.strftime('%Y%m%d-%H%M%S')}-{kind}").absolute()
     for number in itertools.count(1):
         folder = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
         with suppress(FileExistsError):
@@ -93,7 +94,7 @@ def _remove(folder: Path, keep_folder: bool) -> None:
             (folder / name).unlink(missing_ok=True)
         if not keep_folder:
             folder.rmdir()
-            if folder.parent.name == _DEFAULT_PARENT:
+            if folder.parent.name == DEFAULT_PARENT:
                 folder.parent.rmdir()
 
 
@@ -154,11 +155,3 @@ def write_text(path: Path, text: str, private: bool = False, durable: bool = Fal
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
-
-
-@contextmanager
-def writing(path: Path, advice: str = "") -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise KsectError(f"{path}: cannot be written: {error.strerror}{advice}") from None

@@ -1,0 +1,59 @@
+"""Files and folders of any kind: their order, their removal, and failures as bad input."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ksect.jobs.errors import KsectError
+
+
+@contextmanager
+def reading(origin: str | Path, advice: str = "") -> Iterator[None]:
+    """Turn a failure to read one of the user's files into bad input."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise KsectError(f"{origin}: no such file") from None
+    except OSError as error:
+        raise KsectError(f"{origin}: cannot be read: {error.strerror}{advice}") from None
+
+
+@contextmanager
+def writing(path: Path, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise KsectError(f"{path}: cannot be written: {error.strerror}{advice}") from None
+
+
+def why_not_a_folder(path: Path) -> str | None:
+    if os.path.isdir(path):
+        return None
+    return "is a file, not a folder" if os.path.exists(path) else "no such folder"
+
+
+def natural_order(path: Path | str) -> str:
+    """A key by which 2 comes before 10."""
+    return re.sub("[0-9]+", lambda number: number[0].zfill(24), str(path)) + f"\0{path}"
+
+
+def remove_tree(path: Path | str) -> None:
+    """Remove a file, link or folder, if it is there, whatever its modes. No link is followed."""
+    pending, emptied = [os.fspath(path)], []
+    while pending:
+        current = pending.pop()
+        with suppress(FileNotFoundError, NotADirectoryError):
+            mode = os.lstat(current).st_mode
+            if not stat.S_ISDIR(mode):
+                os.unlink(current)
+                continue
+            if mode & 0o700 != 0o700:
+                os.chmod(current, 0o700)
+            emptied.append(current)
+            pending += (f"{current}/{name}" for name in os.listdir(current))
+    for folder in reversed(emptied):
+        with suppress(FileNotFoundError):
+            os.rmdir(folder)
