@@ -1,13 +1,14 @@
 """A trial on its way to a worker, and the word that comes back."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ksect.jobs.shipping.bundle import Bundle
 from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import TrialReport
+from ksect.orchestrator.config.resources import Resources
 from ksect.orchestrator.journal import TrialRecord
 from ksect.orchestrator.search.protocol import Probe
 
@@ -26,7 +27,7 @@ class Kit:
 
     recipe: Recipe
     bundles: Sequence[Bundle]
-    resources: Mapping[str, float]
+    resources: Resources
     workspace_bytes: int
     reference: Reference | None = None  # set when the baseline arrives
 

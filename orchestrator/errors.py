@@ -17,3 +17,7 @@ class Interrupted(KeyboardInterrupt):
         super().__init__()
         self.signal_number = signal_number
         self.result: Result | None = None  # what is known
+
+
+def cluster_lost(why: str) -> ClusterLost:
+    return ClusterLost(f"the cluster is lost: {why}")

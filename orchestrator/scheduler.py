@@ -14,8 +14,8 @@ from ksect.jobs.model import Result
 from ksect.orchestrator.assignment import Assignment, Ended
 from ksect.orchestrator.cluster.cluster import WORKERS_WITHOUT_DEVICE, Cluster
 from ksect.orchestrator.cluster.worker import Worker
-from ksect.orchestrator.config.resources import describe
-from ksect.orchestrator.errors import ClusterLost, Interrupted
+from ksect.orchestrator.config.resources import spell_resources
+from ksect.orchestrator.errors import ClusterLost, Interrupted, cluster_lost
 from ksect.orchestrator.progress import Progress, WorkerProgress
 from ksect.orchestrator.run.check_job import CheckJob
 from ksect.orchestrator.run.row import Row
@@ -106,7 +106,7 @@ class Scheduler:
         free = self._pool.limit - sum(job.held for job in self._jobs)
         room: dict[str, int] = {}  # by resources, which jobs compete for
         for job in self._jobs:
-            key = describe(job.kit.resources)
+            key = spell_resources(job.kit.resources)
             if key not in room:
                 room[key] = self._pool.capacity(job.kit.resources)
             room[key] -= job.held
@@ -118,7 +118,7 @@ class Scheduler:
                 # A job that waits for outcomes moments away keeps its share.
                 used = grant if job.hold_back() else job.refill(grant)
                 free -= used
-                room[describe(job.kit.resources)] -= used
+                room[spell_resources(job.kit.resources)] -= used
                 if used == grant and not job.hold_back() and job.room(self._node_count(job)):
                     wanting.append(job)
 
@@ -128,7 +128,7 @@ class Scheduler:
         turns = sorted((job.held, index) for index, job in enumerate(jobs))
         while free and turns:
             held, index = heapq.heappop(turns)
-            job, key = jobs[index], describe(jobs[index].kit.resources)
+            job, key = jobs[index], spell_resources(jobs[index].kit.resources)
             if room[key] > 0 and grants.get(job, 0) < most[index]:
                 grants[job] = grants.get(job, 0) + 1
                 free, room[key] = free - 1, room[key] - 1
@@ -182,7 +182,7 @@ class Scheduler:
         return self._started_together
 
     def _ask_for_nodes(self) -> None:
-        kinds = {describe(job.kit.resources): job.kit.resources for job in self._jobs}
+        kinds = {spell_resources(job.kit.resources): job.kit.resources for job in self._jobs}
         wanted = self._pool.limit if self._cluster.workers_given else WORKERS_WITHOUT_DEVICE
         self._pool.request_capacity(list(kinds.values()), wanted)
         served = self._cluster.nodes.more_coming or any(map(self._pool.usable, kinds.values()))
@@ -191,7 +191,7 @@ class Scheduler:
             return
         self._stranded_since = self._stranded_since or time.monotonic()
         if time.monotonic() - self._stranded_since > _NO_NODE_SECONDS:
-            self._pool.lose(f"no node that has {' or '.join(kinds)} is left")
+            raise cluster_lost(f"no node that has {' or '.join(kinds)} is left")
 
     def _start_checks(self) -> None:
         while self._checks and self._checking < self._cluster.checks_at_once():

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, ValidationInfo
 
@@ -36,7 +36,6 @@ class Check(Settings):
 
     kind: ClassVar[str]
     result: ClassVar[type[Result]]
-    function: ClassVar[str]  # below `parity`; imported late, because some are heavy
 
     def inputs(self) -> list[Path | str]:
         """The function's first arguments. A string is a hub name."""
@@ -51,8 +50,7 @@ class Check(Settings):
         return getattr(self, "plot", None)
 
     def run(self, mapper: Mapper = in_process) -> Result:
-        module, _, name = self.function.rpartition(".")
-        function = getattr(import_module(f"{__package__}.{module}"), name)
+        function = self._function()
         try:
             result: Result = function(*self.inputs(), self, mapper)
         except OSError as error:
@@ -61,15 +59,23 @@ class Check(Settings):
             raise KsectError(f"{error.filename}: cannot be read: {error.strerror}") from None
         return result
 
+    def _function(self) -> Any:
+        return comparison(self.kind).compare
+
 
 class InspectCheck(Check, InspectOptions):
-    kind, result, function = "inspect", InspectResult, "inspection.inspect.inspect"
+    kind, result = "inspect", InspectResult
 
     path: UserPath
     """A safetensors file, a shard index, a model folder or a torch file."""
 
     def inputs(self) -> list[Path | str]:
         return [self.path]
+
+    def _function(self) -> Any:
+        from ksect.jobs.parity.inspection.inspect import inspect
+
+        return inspect
 
 
 class _TwoFiles(Check):
@@ -83,22 +89,22 @@ class _TwoFiles(Check):
 
 
 class CheckpointsCheck(_TwoFiles, CheckpointOptions):
-    kind, result, function = "checkpoints", CheckpointsResult, "checkpoints.compare.compare"
+    kind, result = "checkpoints", CheckpointsResult
 
 
 class DraftsCheck(_TwoFiles, DraftOptions):
-    kind, result, function = "drafts", DraftsResult, "drafts.compare.compare"
+    kind, result = "drafts", DraftsResult
 
 
 class MetricsCheck(_TwoFiles, MetricOptions):
-    kind, result, function = "metrics", MetricsResult, "metrics.compare.compare"
+    kind, result = "metrics", MetricsResult
 
     plot: PlotFile | None = None
     """Draw the curves into this PNG file."""
 
 
 class TokenizersCheck(Check, TokenizerOptions):
-    kind, result, function = "tokenizers", TokenizersResult, "tokenizers.compare.compare"
+    kind, result = "tokenizers", TokenizersResult
 
     a: Tokenizer
     """The reference: a hub name or a folder."""
@@ -118,3 +124,8 @@ CHECKS: dict[str, type[Check]] = {
     check.kind: check
     for check in (InspectCheck, CheckpointsCheck, DraftsCheck, TokenizersCheck, MetricsCheck)
 }
+
+
+def comparison(kind: str) -> Any:
+    """The module with a check's `compare` and `validate`. It is heavy, so it is imported late."""
+    return import_module(f"ksect.jobs.parity.{kind}.compare")

@@ -1,9 +1,8 @@
 """The `build`, `test` and `expect` sections of a config."""
 
 from collections import deque
-from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
@@ -12,6 +11,7 @@ from ksect.jobs.model import Settings, resolve_path
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
 from ksect.jobs.parity.drafts.model import DraftOptions
 from ksect.jobs.parity.metrics.model import MetricOptions
+from ksect.jobs.parity.table import comparison
 from ksect.jobs.parity.tokenizers.model import TokenizerOptions, is_hub_name
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.values import (
@@ -188,11 +188,6 @@ class ExpectSettings(Settings):
             from ksect.jobs.parity.tokenizers.records import read_texts
 
             deque(read_texts(self.tokenizers), maxlen=0)
-
-
-def comparison(kind: str) -> Any:
-    """The module with a check's `compare` and `validate`. It is heavy, so it is imported late."""
-    return import_module(f"ksect.jobs.parity.{kind}.compare")
 
 
 def shards_beside(checkpoint: Path) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -17,11 +17,9 @@ from ksect.orchestrator.cluster.connection import Connection, connect, runs_priv
 from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.pool import Pool
 from ksect.orchestrator.cluster.worker import Shared
-from ksect.orchestrator.config.resources import DEVICES, asks_for_device, describe
+from ksect.orchestrator.config.resources import DEVICES, Resources, asks_for_device, spell_resources
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
-
-Resources = Mapping[str, float]
 
 WORKERS_WITHOUT_DEVICE = 8
 _LEASE_SECONDS = 20.0
@@ -93,7 +91,7 @@ class Cluster:
 
     def _autoscaler_brings(self, resources: Resources) -> bool:
         """The only way to know is to ask for a node, and see whether one is started."""
-        wanted = describe(resources)
+        wanted = spell_resources(resources)
         if self.nodes.autoscaled and wanted not in self._can_be_had:
             self.watcher.tell(f"no node has {wanted}; asking Ray's autoscaler for one")
             pool = self.pool(1, lambda _: None)
@@ -156,5 +154,9 @@ def _lease_seconds() -> float:
 def _nobody_has(resources: Resources, nodes: Sequence[Node]) -> str:
     most = {name: max((n.resources.get(name, 0) for n in nodes), default=0) for name in resources}
     short = {name: amount for name, amount in most.items() if amount < resources[name]}
-    cause = f"the most on any node is {describe(short)}" if short else "none has them all together"
-    return f"resources: no node has {describe(resources)}; {cause}"
+    cause = (
+        f"the most on any node is {spell_resources(short)}"
+        if short
+        else "none has them all together"
+    )
+    return f"resources: no node has {spell_resources(resources)}; {cause}"

@@ -16,7 +16,8 @@ from typing import Any
 from ksect.jobs.node.survey import survey, versions
 from ksect.orchestrator.cluster.connection import Connection
 from ksect.orchestrator.cluster.link import LinkDown, WorkerLost, in_thread, pack
-from ksect.orchestrator.errors import ClusterLost
+from ksect.orchestrator.config.resources import Resources
+from ksect.orchestrator.errors import ClusterLost, cluster_lost
 
 _SURVEY_SECONDS = 120
 _SURVEY_AGAIN_SECONDS = 5  # after a fault, which may pass
@@ -29,7 +30,7 @@ _REFRESH_SECONDS = 1
 class Node:
     id: str
     name: str
-    resources: Mapping[str, float]
+    resources: Resources
     python: str = ""
     ray: str = ""
     ksect: str = ""
@@ -38,7 +39,7 @@ class Node:
     problem: str | None = None  # why it cannot be used
     faulty: bool = False  # the problem is a fault that may pass, not its set-up
 
-    def fits(self, trial: Mapping[str, float], taken: Mapping[str, float] | None = None) -> int:
+    def fits(self, trial: Resources, taken: Resources | None = None) -> int:
         """How many such trials it holds, beside those that have `taken` something."""
         left = {name: self.resources.get(name, 0) - (taken or {}).get(name, 0) for name in trial}
         counts = [left[name] / amount for name, amount in trial.items() if amount]
@@ -123,7 +124,7 @@ class Nodes:
 
     def _loss(self, why: str) -> ClusterLost:
         self.lost = why
-        return ClusterLost(f"the cluster is lost: {why}")
+        return cluster_lost(why)
 
     def _refresh(self) -> None:
         entries = {entry["NodeID"]: entry for entry in self._ask("nodes")}

@@ -3,16 +3,14 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import wait
 
 from ksect.jobs.errors import KsectError, TrialFault
 from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.worker import Shared, Worker
-from ksect.orchestrator.config.resources import describe
-from ksect.orchestrator.errors import ClusterLost
-
-Resources = Mapping[str, float]
+from ksect.orchestrator.config.resources import Resources, spell_resources
+from ksect.orchestrator.errors import cluster_lost
 
 _IDLE_SECONDS = 10
 _STALLED_SECONDS = 20  # a worker that takes longer to start waits for what others hold
@@ -151,9 +149,10 @@ class Pool:
     def _tell_of_wait(self, worker: Worker) -> None:
         if worker.node_id and worker.node_id not in self._told_of_wait:
             self._told_of_wait.add(worker.node_id)
+            wanted = spell_resources(worker.resources)
             self._warn(
                 f"node {self.name_of(worker)}: a worker has waited {_STALLED_SECONDS} s for "
-                f"{describe(worker.resources)}, which other jobs may hold; it goes on waiting"
+                f"{wanted}, which other jobs may hold; it goes on waiting"
             )
 
     def _count_start(self, worker: Worker) -> None:
@@ -171,10 +170,7 @@ class Pool:
             self.rest(worker, f"its workers do not start ({worker.failure})")
         fitting = self._fitting(worker.resources)
         if fitting and all(self._failed_starts[node.id] >= 2 * _FAILED_STARTS for node in fitting):
-            self.lose(f"no worker starts on {self.name_of(worker)}: {worker.failure}")
-
-    def lose(self, why: str) -> None:
-        raise ClusterLost(f"the cluster is lost: {why}")
+            raise cluster_lost(f"no worker starts on {self.name_of(worker)}: {worker.failure}")
 
     def _follow_nodes(self) -> None:
         alive = {node.id: node for node in self._nodes.alive}

@@ -21,6 +21,7 @@ from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
 from ksect.orchestrator.assignment import Assignment, Ended, Kit, Reference
 from ksect.orchestrator.cluster.link import Link, LinkDown, WorkerLost, pack
+from ksect.orchestrator.config.resources import Resources
 
 _POLL_SECONDS = 1.0
 _POLL_SECONDS_WITHOUT_REFERENCE = 0.1
@@ -47,7 +48,7 @@ class Shared:
 
 class Worker:
     def __init__(
-        self, number: int, resources: Mapping[str, float], node_id: str | None, shared: Shared
+        self, number: int, resources: Resources, node_id: str | None, shared: Shared
     ) -> None:
         """Without a node it waits for any, which an autoscaler takes as a request."""
         self.number, self.resources, self.node_id = number, resources, node_id

@@ -39,3 +39,7 @@ class Request:
     @property
     def kind(self) -> str:
         return self.jobs[0].kind if self.sweep is None else "sweep"
+
+    @property
+    def sources(self) -> list[Path]:
+        return [source for job in self.jobs for source in getattr(job.config, "sources", ())]

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ByteSize, Field, TypeAdapter, ValidationError
 
+Resources = Mapping[str, float]
+
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU", "npu": "NPU", "memory": "memory"}
 DEVICES = ("GPU", "NPU", "TPU", "HPU", "neuron_cores")
 
@@ -34,22 +36,22 @@ def _amount(name: str, amount: Any) -> float:
     return number
 
 
-Resources = Annotated[
+ResourcesKey = Annotated[
     dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]],
     BeforeValidator(_in_ray_names, json_schema_input_type=dict[str, float | str]),
 ]
 
 
-def asks_for_device(resources: Mapping[str, float]) -> bool:
+def asks_for_device(resources: Resources) -> bool:
     return any(resources.get(name) for name in DEVICES)
 
 
-def describe(resources: Mapping[str, float]) -> str:
+def spell_resources(resources: Resources) -> str:
     """As a config spells them: `{cpu: 1, gpu: 8}`."""
-    return "{" + ", ".join(_describe_one(*item) for item in resources.items()) + "}"
+    return "{" + ", ".join(_spell_one(*item) for item in resources.items()) + "}"
 
 
-def _describe_one(name: str, amount: float) -> str:
+def _spell_one(name: str, amount: float) -> str:
     if name == "memory":
         return f"memory: {ByteSize(amount).human_readable()}"
     return f"{name.lower() if name.lower() in _RAY_NAMES else name}: {amount:g}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
@@ -10,10 +10,11 @@ from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Settings, resolve_path
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
-from ksect.orchestrator.config.resources import Resources
+from ksect.orchestrator.config.resources import ResourcesKey
 
-_PATCH_KINDS = ("diffs", "series", "manifest", "list", "git")
-_Patches = str | dict[Literal["diffs", "series", "manifest", "list", "git"], str]
+_PatchKind = Literal["diffs", "series", "manifest", "list", "git"]
+_PATCH_KINDS = get_args(_PatchKind)
+_Patches = str | dict[_PatchKind, str]
 _FLAKY_MAX_TRIALS = 500
 
 Workers = Annotated[int, Field(ge=1, le=limits.WORKERS)]
@@ -55,7 +56,7 @@ class TrialConfig(Settings):
     search: SearchSettings = Field(default_factory=SearchSettings)
     workers: Workers | None = None
     """Trials at once. Default: as many as `resources` allows, but at most 8 without a device."""
-    resources: Resources = Field(default_factory=lambda: {"CPU": 1.0})
+    resources: ResourcesKey = Field(default_factory=lambda: {"CPU": 1.0})
     """What each trial holds, on one node: cpu, gpu, npu, memory or a custom Ray resource."""
 
     @field_validator("source", mode="before", json_schema_input_type=str | list[str])

@@ -80,7 +80,7 @@ class Answers:
                 f"There is no reference to compare with, because the baseline is "
                 f"{baseline.report.verdict}: {baseline.report.detail}"
             )
-            log = self._log(baseline, TEST_LOG) or self._log(baseline, BUILD_LOG)
+            log = self._last_log(baseline)
             where = [f"Its log is {self._folder / log}."] if log else []
             return ErrorResult(kind="test", message=message, detail=message, notes=where)
         trial = self._history.of(subset)[0]
@@ -126,6 +126,9 @@ class Answers:
         path = trial_folder(self._folder, trial.record.trial) / name
         return str(path.relative_to(self._folder)) if path.exists() else None
 
+    def _last_log(self, trial: Finished) -> str | None:
+        return self._log(trial, TEST_LOG) or self._log(trial, BUILD_LOG)
+
     def _reproduce(self, subset: Subset) -> str:
         """By name where that is short, and by position where it is not."""
         last = subset.bit_length() - 1
@@ -158,7 +161,7 @@ class Answers:
         if not failed or answer.culprits:
             return []
         trial = failed[0]
-        log = self._log(trial, TEST_LOG) or self._log(trial, BUILD_LOG)
+        log = self._last_log(trial)
         where = f" Its log is {self._folder / log}." if log else ""
         detail = trial.report.detail.rstrip(".")
         if len(failed) < len(self._history.of(0)):

@@ -17,7 +17,7 @@ from ksect.orchestrator.assignment import Assignment, Ended, Kit
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.nodes import Node
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.config.resources import describe
+from ksect.orchestrator.config.resources import spell_resources
 from ksect.orchestrator.journal import TrialRecord
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
@@ -49,9 +49,8 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
         ready = sum(node.id not in problems for node in fitting)
         detail = f"{ready} of {len(nodes)} nodes are ready."
         if kit:
-            detail = (
-                f"A trial of {describe(kit.resources)} can start on {ready} of {len(nodes)} nodes."
-            )
+            wanted = spell_resources(kit.resources)
+            detail = f"A trial of {wanted} can start on {ready} of {len(nodes)} nodes."
             try:
                 cluster.admit(kit, (inputs and inputs.config.workers) or 1, may_grow=False)
             except KsectError as error:

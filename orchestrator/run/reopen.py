@@ -47,7 +47,7 @@ def resume_run(
 def _is_archived(request: Request, result: Result) -> bool:
     """Finished, and away from its source, so there is nothing to check it against."""
     finished = result.status != "error" and not getattr(result, "resume", None)
-    sources = [source for job in request.jobs for source in getattr(job.config, "sources", ())]
+    sources = request.sources
     return finished and bool(sources) and not any(source.exists() for source in sources)
 
 

@@ -38,8 +38,7 @@ from ksect.orchestrator.scheduler import Scheduler
 
 
 def start_run(request: Request, options: RunOptions, watcher: Watcher) -> Result:
-    sources = [source for job in request.jobs for source in getattr(job.config, "sources", ())]
-    run_folder.check_out(options.out, sources)
+    run_folder.check_out(options.out, request.sources)
     loaded = load_all(request, options)
     with run_folder.new_folder(options.out, request.kind, header_of(request)) as folder:
         return Session(request, folder, options, watcher).run(loaded)

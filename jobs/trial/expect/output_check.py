@@ -8,12 +8,13 @@ from typing import Any
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.mapper import Part, Piece
+from ksect.jobs.parity.table import comparison
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.expect.mismatch import Mismatch, missing_output
 from ksect.jobs.trial.expect.references import keep_output, kept_output
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.report import CHECKS
-from ksect.jobs.trial.settings import Expected, comparison
+from ksect.jobs.trial.settings import Expected
 
 _MOST_ROWS = 1000  # of each list in a saved result
 
