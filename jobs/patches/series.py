@@ -17,7 +17,7 @@ class _Options(NamedTuple):
     reverse: bool = False
 
 
-class Series(DiffList):
+class QuiltSeries(DiffList):
     kind = "series"
     fuzzy = True  # as in quilt
 
@@ -37,7 +37,7 @@ class Series(DiffList):
         return [diff.reversed() for diff in reversed(diffs)], strip
 
 
-def load_series(where: str, sources: Sequence[Path]) -> Series:
+def load_series(where: str, sources: Sequence[Path]) -> QuiltSeries:
     path = Path(where, "series") if os.path.isdir(where) else Path(where)
     lines = [(number, *_split(f"{path}:{number}", line)) for number, line in listed_lines(path)]
     unique_ids(str(path), ((number, name) for number, name, _ in lines))
@@ -49,7 +49,7 @@ def load_series(where: str, sources: Sequence[Path]) -> Series:
     for number, name, _ in lines:
         if name not in listed and not os.path.exists(folder / name):
             raise KsectError(f"{path}:{number}: no such file: {folder / name}")
-    patches = Series(where, folder, {name: options for _, name, options in lines}, sources)
+    patches = QuiltSeries(where, folder, {name: options for _, name, options in lines}, sources)
     for source in sources:
         _refuse_pushed(source, patches)
     patches.check()
@@ -72,7 +72,7 @@ def _split(place: str, line: str) -> tuple[str, _Options]:
     return name.strip(), options
 
 
-def _refuse_pushed(source: Path, patches: Series) -> None:
+def _refuse_pushed(source: Path, patches: QuiltSeries) -> None:
     record = source / ".pc" / "applied-patches"
     if os.path.isfile(record) and any(name in patches.ids for _, name in listed_lines(record)):
         raise KsectError(f"{source}: quilt has applied the series here; run `quilt pop -a` first")

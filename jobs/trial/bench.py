@@ -8,7 +8,7 @@ from pathlib import Path
 from ksect.jobs.errors import as_fault
 from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.shipping.store import Store
-from ksect.jobs.trial.command.environment import Scratch, Surroundings
+from ksect.jobs.trial.command.environment import Surroundings, TrialFolders
 from ksect.jobs.trial.command.ports import reserved_port
 from ksect.jobs.trial.command.redirect import Redirection
 from ksect.jobs.trial.control import Control
@@ -27,7 +27,7 @@ class Bench:
         self._home = Path(os.path.realpath(home))
         self._store = store
         self._environment = dict(environment)
-        self._scratch = Scratch(self._home)
+        self._folders = TrialFolders(self._home)
         self.workspace_root = self._home / "workspace"
         self._workspace = Workspace(self.workspace_root, store)
 
@@ -39,7 +39,7 @@ class Bench:
         control.enter("preparing")
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            self._scratch.create()
+            self._folders.create()
             try:
                 report = self._run(recipe, order, folder, control)
             except OSError:
@@ -49,7 +49,7 @@ class Bench:
                 # Commands hide failed writes, so nothing that ends on a full disk is a verdict.
                 raise_if_disk_is_full(self._home, folder)
             finally:
-                self._scratch.remove()
+                self._folders.remove()
         except (OSError, MemoryError) as error:
             raise as_fault(error) from error
         return report.model_copy(update={"detail": self._portable(report.detail, folder)})
@@ -59,7 +59,7 @@ class Bench:
             self._workspace.prepare(recipe.layout, order.subset)
         except ApplyError as error:
             return TrialReport(verdict="skip", failure="apply", detail=str(error))
-        private = self._scratch.private
+        private = self._folders.private
         (private / "subset").mkdir()
         files = shipped_files(recipe.expect, recipe.expect_files, self._store, private)
         with reserved_port() as port:
@@ -67,7 +67,7 @@ class Bench:
                 base=self._environment,
                 test=recipe.test,
                 workspace=self.workspace_root,
-                scratch=self._scratch,
+                folders=self._folders,
                 redirection=self._redirection(recipe.layout),
                 name=order.name,
                 subset_file=recipe.layout.patches.write_subset(order.subset, private / "subset"),
@@ -80,14 +80,14 @@ class Bench:
         places = []
         for source, folder in layout.origins.items():
             workspace = self.workspace_root / folder
-            if layout.history is None or layout.history.folder != folder:
+            if layout.packed_commits is None or layout.packed_commits.folder != folder:
                 places.append(
                     (source, str(workspace), str(self._store.path(layout.source) / folder))
                 )
                 continue
             # A repository has no one unpatched copy, so what `ignore` names is listed instead.
             places.append((source, str(workspace), ""))
-            for pattern in layout.history.ignore:
+            for pattern in layout.packed_commits.ignore:
                 inner = pattern.strip("/").removeprefix(f"{folder}/")
                 for name in glob.glob(inner, root_dir=source):
                     places.append((f"{source}/{name}", str(workspace / name), os.devnull))

@@ -8,7 +8,7 @@ from ksect.jobs.verdict import Failure, Verdict
 # Files in a trial's folder, which is the same on the node and in the run folder.
 BUILD_LOG = "build.log"  # the build's output, then the files that `build.log` matches
 TEST_LOG = "test.log"  # the test's output, then the files that `test.log` matches
-CHECKS = "checks"  # KIND.json: the result of each parity check in `expect`
+CHECK_RESULTS = "checks"  # KIND.json: the result of each parity check in `expect`
 CURVES = "curves.json"  # with `expect.metrics`: the values that the test logged
 OUTPUTS = "outputs"  # KIND/...: of the baseline only, what later trials are compared with
 

@@ -12,9 +12,9 @@ from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.coverage import measure_coverage
 from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
 from ksect.jobs.trial.expect.contains import check_contains
-from ksect.jobs.trial.expect.curves_check import MetricsCheck
+from ksect.jobs.trial.expect.curves_check import CurvesCheck
 from ksect.jobs.trial.expect.mismatch import Mismatch
-from ksect.jobs.trial.expect.output_check import Check
+from ksect.jobs.trial.expect.output_check import OutputCheck
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.recipe import Order, Recipe
@@ -44,17 +44,19 @@ class Trial:
         self._control = control
         workspace = surroundings.workspace
         self._outputs = Outputs(workspace, workspace / recipe.test.cwd)
-        self._metrics: MetricsCheck | None = None
-        self._checks: list[Check | MetricsCheck] = []
+        self._metrics: CurvesCheck | None = None
+        self._checks: list[OutputCheck | CurvesCheck] = []
         for kind, options in recipe.expect.checks().items():
             shipped = files.get(f"{kind}.reference")
             if data := files.get(f"{kind}.data"):
                 options = options.model_copy(update={"data": data})
             if isinstance(options, ExpectedMetrics):
-                self._metrics = MetricsCheck(options, shipped, self._outputs, folder, self._log)
+                self._metrics = CurvesCheck(options, shipped, self._outputs, folder, self._log)
                 self._checks.append(self._metrics)
             else:
-                self._checks.append(Check(kind, options, shipped, self._outputs, folder, control))
+                self._checks.append(
+                    OutputCheck(kind, options, shipped, self._outputs, folder, control)
+                )
 
     def run(self) -> TrialReport:
         # An output may come from the build, so old ones go before that.

@@ -12,7 +12,7 @@ from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_files
 from ksect.jobs.patches.gitrange import GitRange
 from ksect.jobs.subsets import Subset, ranges
-from ksect.jobs.workspace.layout import History
+from ksect.jobs.workspace.layout import PackedCommits
 from ksect.jobs.workspace.links import retarget_in_place
 
 _LINK_OR_SUBMODULE = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
@@ -32,16 +32,16 @@ class Checkout:
     """
 
     def __init__(
-        self, root: Path, objects: Path, history: History, origins: Mapping[str, str]
+        self, root: Path, objects: Path, packed: PackedCommits, origins: Mapping[str, str]
     ) -> None:
-        self._root, self._objects, self._history, self._origins = root, objects, history, origins
+        self._root, self._objects, self._packed, self._origins = root, objects, packed, origins
         self._held: dict[str, _Held] = {}
 
     def choose(self, commits: GitRange, subset: Subset) -> tuple[str, str]:
         """The commit and tree for a subset. Only .git is written to."""
         runs = list(ranges(subset))
         head = commits.after(runs.pop(0).stop if subset & 1 else 0)
-        git_dir = self._new_git_dir(self._history.folder, head)
+        git_dir = self._new_git_dir(self._packed.folder, head)
         try:
             tree = _tree(git_dir, commits, head)
             if runs:
@@ -56,7 +56,7 @@ class Checkout:
 
     def switch(self, head: str, tree: str) -> None:
         try:
-            self._switch(self._history.folder, head, tree)
+            self._switch(self._packed.folder, head, tree)
         except GitError as error:
             raise self._fault(error) from error
 
@@ -71,7 +71,7 @@ class Checkout:
         submodules = {
             path: commit
             for mode, commit, path in special
-            if mode == b"160000" and path in self._history.modules
+            if mode == b"160000" and path in self._packed.modules
         }
         attributes = _attributes(listing)
         remove_tree(git_dir / "index")
@@ -91,7 +91,7 @@ class Checkout:
         for path, commit in submodules.items():
             if not (self._root / path).is_dir():  # `ignore` has left it out
                 continue
-            if commit in self._history.modules[path].lacking:
+            if commit in self._packed.modules[path].lacking:
                 raise ApplyError(f"submodule {path} has no commit {commit}; fetch it there")
             self._new_git_dir(path, commit)
             self._switch(path, commit, commit)
@@ -105,12 +105,12 @@ class Checkout:
                 del self._held[path]
 
     def _new_git_dir(self, folder: str, head: str) -> Path:
-        git_dir, module = self._root / folder / ".git", self._history.modules[folder]
+        git_dir, module = self._root / folder / ".git", self._packed.modules[folder]
         files = skeleton(head, module.tags, module.shallow, sha256=len(head) == 64)
         files["objects/info/alternates"] = os.fsencode(self._objects)
-        if self._history.ignore:
+        if self._packed.ignore:
             files["config"] += b"[core]\nsparseCheckout = true\n"
-            files["info/sparse-checkout"] = _sparse_patterns(self._history.ignore, folder)
+            files["info/sparse-checkout"] = _sparse_patterns(self._packed.ignore, folder)
         remove_tree(git_dir)
         write_files(git_dir, files)
         return git_dir

@@ -17,7 +17,7 @@ class Module(NamedTuple):
 
 
 @dataclass(frozen=True)
-class History:
+class PackedCommits:
     objects: str  # the digest of a bundle that serves as an object folder
     folder: str  # of the repository in the workspace
     modules: Mapping[str, Module]  # by their folders in the workspace
@@ -34,6 +34,6 @@ class Layout:
     overlay: str | None = None
     diffs: str | None = None
     steps: Sequence[Sequence[Step]] = ()  # for each diff
-    history: History | None = None  # for a git range
+    packed_commits: PackedCommits | None = None  # for a git range
     # For each .git that came with the source: the bundles that hold its objects.
     git_objects: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -47,8 +47,8 @@ class _Tree:
         self._root, self._store, self._basis = root, store, _basis(layout)
         self._source = {entry.path: entry for entry in store.entries(layout.source)}
         self._overlay = store.entries(layout.overlay) if layout.overlay else []
-        self._checkout = layout.history and Checkout(
-            root, store.path(layout.history.objects), layout.history, layout.origins
+        self._checkout = layout.packed_commits and Checkout(
+            root, store.path(layout.packed_commits.objects), layout.packed_commits, layout.origins
         )
         self._patched: set[str] = set()
         remove_tree(root)
@@ -130,8 +130,8 @@ class _Tree:
 
 def _basis(layout: Layout) -> tuple[object, ...]:
     """What two layouts must have in common for one to reuse the other's files."""
-    if layout.history:
-        return layout.source, layout.overlay, layout.history, layout.origins
+    if layout.packed_commits:
+        return layout.source, layout.overlay, layout.packed_commits, layout.origins
     return layout.source, layout.overlay
 
 

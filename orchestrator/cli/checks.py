@@ -149,7 +149,7 @@ def _run(
     dry_run: bool,
     **arguments: Any,
 ) -> None:
-    from ksect.orchestrator.cli.outcome import Command
+    from ksect.orchestrator.cli.outcome import Invocation
     from ksect.orchestrator.config.load import check_request
     from ksect.orchestrator.run.lone_check import run_check
 
@@ -162,4 +162,4 @@ def _run(
             return plan(request, options)
         return run_check(request, options, watcher, save=True)
 
-    Command(kind, json).run(work)
+    Invocation(kind, json).run(work)

@@ -15,7 +15,7 @@ from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.report.live import watch
 from ksect.orchestrator.report.printable import harmless
 from ksect.orchestrator.report.secrets import redact, secret_values
-from ksect.orchestrator.report.terminal import print_result, write_text
+from ksect.orchestrator.report.terminal import print_result, print_text
 from ksect.orchestrator.run.saved import as_json
 from ksect.orchestrator.run.signals import interruptible
 
@@ -32,7 +32,7 @@ def exit_status(result: Result) -> int:
     return PASSED if result.status == "pass" else FAILED
 
 
-class Command:
+class Invocation:
     """Owns standard output, on which nothing but the answer may appear."""
 
     def __init__(self, kind: str, as_json: bool) -> None:
@@ -61,7 +61,7 @@ class Command:
             self._end(None, str(error))
             sys.exit(BAD_INPUT)
         except Exception as error:
-            write_text(sys.stderr, self._safe(traceback.format_exc()))
+            print_text(sys.stderr, self._safe(traceback.format_exc()))
             self._end(None, f"a fault in ksect itself: {error!r}")
             sys.exit(OUR_FAULT)
 
@@ -80,7 +80,7 @@ class Command:
     def _print(self, result: Result) -> None:
         try:
             if self._as_json:
-                write_text(self._stdout, as_json(result.to_dict()))
+                print_text(self._stdout, as_json(result.to_dict()))
             else:
                 folder = Path(result.run_folder) if result.run_folder else None
                 print_result(result, folder, self._stdout, self._secrets)
@@ -94,7 +94,7 @@ class Command:
 
 def _write(file: TextIO, text: str) -> None:
     try:
-        write_text(file, text)
+        print_text(file, text)
     except OSError:  # the terminal is gone
         return
 

@@ -57,9 +57,9 @@ def doctor(
     overrides: Set = None,
 ) -> None:
     """List the cluster's nodes, and check that a trial could start on each."""
-    from ksect.orchestrator.cli.outcome import Command
+    from ksect.orchestrator.cli.outcome import Invocation
 
-    command = Command("doctor", json)
+    command = Invocation("doctor", json)
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.config.load import load_request
@@ -73,9 +73,9 @@ def doctor(
 
 def report(folder: Annotated[Path, Argument(metavar="RUN_DIR")], json: Json = False) -> None:
     """Make a run's HTML, JUnit and Markdown reports again, and show its answer."""
-    from ksect.orchestrator.cli.outcome import PASSED, Command
+    from ksect.orchestrator.cli.outcome import PASSED, Invocation
 
-    command = Command("report", json)
+    command = Invocation("report", json)
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.run.reopen import report_again

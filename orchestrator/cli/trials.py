@@ -53,8 +53,8 @@ def bisect(
     """Name the patches that make a test fail."""
 
     def request() -> "Request":
-        from ksect.orchestrator.config.document import Document
         from ksect.orchestrator.config.load import load_request
+        from ksect.orchestrator.config.raw_config import RawConfig
 
         keys = _keys_from_flags(source, patches, git, overlay, context.obj)
         if config and keys:
@@ -66,7 +66,7 @@ def bisect(
             raise KsectError(
                 "give a config file, or --patches PATH or --git GOOD..BAD and then `-- COMMAND`"
             )
-        flags = Document({"source": "."} | keys, "the command line", Path.cwd())
+        flags = RawConfig({"source": "."} | keys, "the command line", Path.cwd())
         return load_request("bisect", config or flags, with_workers(overrides, workers))
 
     _run("bisect", request, RunOptions(out, work_dir, address, wait_for_nodes), json, dry_run)
@@ -145,10 +145,10 @@ def sweep(
 def _run(
     kind: str, load: Callable[[], "Request"], options: RunOptions, json: bool, dry_run: bool
 ) -> None:
-    from ksect.orchestrator.cli.outcome import Command
+    from ksect.orchestrator.cli.outcome import Invocation
     from ksect.orchestrator.run.run_secrets import secrets_of
 
-    command = Command(kind, json)
+    command = Invocation(kind, json)
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.run.plan import plan
@@ -171,9 +171,9 @@ def resume(
     overrides: Set = None,
 ) -> None:
     """Carry on with a run that was cut short. No finished trial runs again."""
-    from ksect.orchestrator.cli.outcome import Command
+    from ksect.orchestrator.cli.outcome import Invocation
 
-    command = Command("resume", json)
+    command = Invocation("resume", json)
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.run.reopen import resume_run

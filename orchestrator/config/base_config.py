@@ -7,13 +7,13 @@ from typing import Any
 
 from ksect.jobs.parity.table import CHECKS
 from ksect.jobs.parity.tokenizers.model import is_hub_name
-from ksect.orchestrator.config.document import Document
+from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.yaml_text import is_null
 
 
 def read_base_config(kind: str, path: Path) -> dict[str, Any]:
     """Its keys with absolute paths, so that they can lie under keys from another folder."""
-    config = Document.read(path)
+    config = RawConfig.read(path)
     if kind not in CHECKS:
         return _rebased(config.data, config.base)
     return dict(config.data) | {

@@ -8,20 +8,20 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.table import CHECKS
-from ksect.orchestrator.config.document import Document
 from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.config.raw_config import RawConfig
 
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Document
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | RawConfig
 
 
 def load_request(kind: str, source: ConfigSource, overrides: Sequence[str] = ()) -> Request:
     """`overrides` are the `KEY=VALUE` of `--set`."""
     file = None
     if isinstance(source, Mapping):
-        source = Document(source, "config", Path.cwd())
-    elif not isinstance(source, Document):
+        source = RawConfig(source, "config", Path.cwd())
+    elif not isinstance(source, RawConfig):
         file = Path(source).absolute()
-        source = Document.read(Path(source))
+        source = RawConfig.read(Path(source))
     document = source.override(overrides)
     if kind == "sweep":
         from ksect.orchestrator.config.sweep import expand_sweep
@@ -34,7 +34,7 @@ def load_request(kind: str, source: ConfigSource, overrides: Sequence[str] = ())
     return replace(request, file=file, overrides=tuple(overrides))
 
 
-def typed_job(kind: str, document: Document) -> Job:
+def typed_job(kind: str, document: RawConfig) -> Job:
     if kind in CHECKS:
         return Job(kind, document.validate(CHECKS[kind]))
     from ksect.orchestrator.config.trial_config import TrialConfig
@@ -47,7 +47,7 @@ def select(request: Request, **selection: Any) -> Request:
     """Narrow a test to some patches. The keys are those of `Selection`."""
     from ksect.orchestrator.config.selection import Selection
 
-    chosen = Document(selection, "test", Path.cwd()).validate(Selection)
+    chosen = RawConfig(selection, "test", Path.cwd()).validate(Selection)
     return replace(request, jobs=(replace(request.jobs[0], selection=chosen),))
 
 
@@ -55,4 +55,4 @@ def check_request(
     kind: str, arguments: Mapping[str, Any], overrides: Sequence[str] = ()
 ) -> Request:
     name = kind if kind == "inspect" else f"compare {kind}"
-    return load_request(kind, Document(arguments, name, Path.cwd()), overrides)
+    return load_request(kind, RawConfig(arguments, name, Path.cwd()), overrides)

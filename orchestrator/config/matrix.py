@@ -10,11 +10,11 @@ from typing import Any
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import natural_order
-from ksect.orchestrator.config.document import Document
+from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.yaml_text import Text, is_null, typed
 
 
-def combinations(keys: Document, room: int) -> list[dict[str, Any]]:
+def combinations(keys: RawConfig, room: int) -> list[dict[str, Any]]:
     """`keys` are those of one valid entry, and the sweep has `room` for so many more jobs."""
     raw_matrix = {} if is_null(keys.data.get("matrix")) else keys.data["matrix"]
     matrix = {key: _values(key, given, keys) for key, given in raw_matrix.items()}
@@ -35,7 +35,7 @@ def combinations(keys: Document, room: int) -> list[dict[str, Any]]:
     return kept
 
 
-def _excluded(matrix: dict[str, list[Any]], keys: Document) -> Iterator[tuple[int, ...]]:
+def _excluded(matrix: dict[str, list[Any]], keys: RawConfig) -> Iterator[tuple[int, ...]]:
     """Each combination as the positions of its values."""
     meanings = {key: list(map(typed, values)) for key, values in matrix.items()}
     for index, rule in enumerate(keys.data["exclude"]):
@@ -52,7 +52,7 @@ def _excluded(matrix: dict[str, list[Any]], keys: Document) -> Iterator[tuple[in
         yield from itertools.product(*positions.values())
 
 
-def _values(key: str, given: Any, keys: Document) -> list[Any]:
+def _values(key: str, given: Any, keys: RawConfig) -> list[Any]:
     place = keys.place_of("matrix", key)
     if not (isinstance(given, list | tuple) or _is_glob(given)) or not given:
         raise KsectError(

@@ -13,10 +13,10 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Settings, UserPath
 from ksect.jobs.parity.table import Check
 from ksect.orchestrator.config.base_config import read_base_config
-from ksect.orchestrator.config.document import Document
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import typed_job
 from ksect.orchestrator.config.matrix import combinations
+from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.selection import Selection
 from ksect.orchestrator.config.trial_config import Workers
 from ksect.orchestrator.config.yaml_text import is_null, typed
@@ -48,7 +48,7 @@ class SweepFile(SweepLimits):
     jobs: list[SweepEntry] = Field(min_length=1)
 
 
-def expand_sweep(document: Document) -> Request:
+def expand_sweep(document: RawConfig) -> Request:
     if "jobs" not in document.data and "test" in document.data:
         raise KsectError(f"{document.name}: this is not a sweep; run it with `ksect bisect`")
     sweep = document.validate(SweepFile)
@@ -56,13 +56,13 @@ def expand_sweep(document: Document) -> Request:
     for index, entry in enumerate(sweep.jobs):
         raw = document.data["jobs"][index]
         place = document.place_of("jobs", index, "kind")
-        keys = Document(raw, place, document.base)
+        keys = RawConfig(raw, place, document.base)
         jobs += _expand_entry(entry, keys, room=limits.SWEEP_JOBS - len(jobs))
     _refuse_shared_plots(jobs, document.name)
     return Request(tuple(jobs), sweep=sweep.name, workers=sweep.workers)
 
 
-def _expand_entry(entry: SweepEntry, keys: Document, room: int) -> Iterator[Job]:
+def _expand_entry(entry: SweepEntry, keys: RawConfig, room: int) -> Iterator[Job]:
     common = replace(keys, data=_base_config(entry, keys))
     for key, value in keys.data.items():
         if key not in SweepEntry.model_fields:
@@ -75,7 +75,7 @@ def _expand_entry(entry: SweepEntry, keys: Document, room: int) -> Iterator[Job]
         yield replace(_job(entry.kind, document), name=entry.name or entry.kind, params=params)
 
 
-def _base_config(entry: SweepEntry, keys: Document) -> Mapping[str, Any]:
+def _base_config(entry: SweepEntry, keys: RawConfig) -> Mapping[str, Any]:
     if entry.config is None:
         return {}
     if not os.path.isfile(entry.config):
@@ -83,7 +83,7 @@ def _base_config(entry: SweepEntry, keys: Document) -> Mapping[str, Any]:
     return read_base_config(entry.kind, entry.config)
 
 
-def _job(kind: str, document: Document) -> Job:
+def _job(kind: str, document: RawConfig) -> Job:
     if kind != "test":
         return typed_job(kind, document)
     chosen = {key: value for key, value in document.data.items() if key in Selection.model_fields}

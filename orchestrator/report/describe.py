@@ -7,7 +7,7 @@ from typing import Any
 
 from ksect.jobs.model import Result
 from ksect.jobs.wording import shortened
-from ksect.orchestrator.report.document import Block, Code, Command, Document, Evidence, Line
+from ksect.orchestrator.report.document import Block, Code, Command, Document, HtmlOnly, Line
 from ksect.orchestrator.report.printable import harmless, printable, printable_command
 from ksect.orchestrator.report.secrets import redact
 
@@ -56,7 +56,7 @@ def blocks_of(result: Result, folder: Path | None) -> Iterable[Block]:
 
 def _expanded(blocks: Iterable[Block], evidence: bool) -> Iterator[Block]:
     for block in blocks:
-        if not isinstance(block, Evidence):
+        if not isinstance(block, HtmlOnly):
             yield block
         elif evidence:
             yield from _expanded(block.blocks(), evidence)

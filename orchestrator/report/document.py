@@ -184,7 +184,7 @@ class TrialMap(NamedTuple):
     marked: Sequence[int]  # positions
 
 
-class Evidence(NamedTuple):
+class HtmlOnly(NamedTuple):
     """What only the HTML report has room for. It is not computed for the others."""
 
     blocks: "Callable[[], Iterable[Block]]"
@@ -201,7 +201,7 @@ Block = (
     | SideBySide
     | Charts
     | TrialMap
-    | Evidence
+    | HtmlOnly
 )
 
 

@@ -15,7 +15,7 @@ from ksect.jobs.parity.drafts.model import DraftsResult
 from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
 from ksect.jobs.parity.tokenizers.model import TokenizersResult
 from ksect.jobs.text import read_json
-from ksect.jobs.trial.report import BUILD_LOG, CHECKS, TEST_LOG
+from ksect.jobs.trial.report import BUILD_LOG, CHECK_RESULTS, TEST_LOG
 from ksect.jobs.wording import duration
 from ksect.orchestrator.journal import TrialRecord, read_trials, trial_folder
 from ksect.orchestrator.report.describe import blocks_of
@@ -61,7 +61,7 @@ def check_results(folder: Path, trial: int) -> Iterator[Block]:
         kind = model.model_fields["kind"].default
         try:
             result = model.model_validate(
-                read_json(trial_folder(folder, trial) / CHECKS / f"{kind}.json")
+                read_json(trial_folder(folder, trial) / CHECK_RESULTS / f"{kind}.json")
             )
         except (KsectError, ValidationError):
             continue

@@ -6,8 +6,8 @@ from typing import TextIO
 
 from ksect.orchestrator.progress import Progress, Watcher
 from ksect.orchestrator.report.printable import harmless
-from ksect.orchestrator.report.standing import UNFINISHED, standing, timing
-from ksect.orchestrator.report.terminal import is_terminal, write_text
+from ksect.orchestrator.report.standing import NOT_DONE, standing, timing
+from ksect.orchestrator.report.terminal import is_terminal, print_text
 
 _LEAST_SECONDS_APART = 5
 _MOST_SECONDS_APART = 60
@@ -38,7 +38,7 @@ class _PlainLines:
 
     def show(self, progress: Progress) -> None:
         silence = progress.seconds - self._said_at
-        over = not any(job.status in UNFINISHED for job in progress.jobs)
+        over = not any(job.status in NOT_DONE for job in progress.jobs)
         if over or silence < _LEAST_SECONDS_APART:
             return
         state = standing(progress)
@@ -47,7 +47,7 @@ class _PlainLines:
             self.tell(f"{state}; {timing(progress)}")
 
     def tell(self, line: str) -> None:
-        write_text(self._file, harmless(line, self._secrets) + "\n")
+        print_text(self._file, harmless(line, self._secrets) + "\n")
 
     def warn(self, line: str) -> None:
         self.tell(f"warning: {line}")

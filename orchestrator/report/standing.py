@@ -6,14 +6,14 @@ from ksect.jobs.subsets import range_count, spell
 from ksect.jobs.wording import counted, duration
 from ksect.orchestrator.progress import JobProgress, Progress
 
-UNFINISHED = ("running", "waiting")
+NOT_DONE = ("running", "waiting")
 
 
 def standing(progress: Progress) -> str:
     if len(progress.jobs) == 1 and not progress.sweep:
         return job_standing(progress.jobs[0])
     statuses = Counter(job.status for job in progress.jobs)
-    done = len(progress.jobs) - sum(statuses[status] for status in UNFINISHED)
+    done = len(progress.jobs) - sum(statuses[status] for status in NOT_DONE)
     counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
     return f"{done:,} of {counted(len(progress.jobs), 'job')} done" + (counts and f" ({counts})")
 
@@ -31,6 +31,6 @@ def job_standing(job: JobProgress) -> str:
 def timing(progress: Progress) -> str:
     """No estimate is made while jobs wait their turn, or once it is overdue."""
     spent = f"{duration(progress.seconds)} so far"
-    left = [job.seconds_left for job in progress.jobs if job.status in UNFINISHED]
+    left = [job.seconds_left for job in progress.jobs if job.status in NOT_DONE]
     longest = 0 if None in left else max(filter(None, left), default=0)
     return f"{spent}, about {duration(longest)} left" if longest >= 1 else spent

@@ -38,14 +38,14 @@ def print_result(
         report = Facts([("Report", File("report.html"))])
         document = document._replace(blocks=[*document.blocks, report])
     shown_folder = harmless(_short_path(folder), secrets) if folder else ""
-    write_text(file, as_text(document, shown_folder, colour=_wants_colour(file)))
+    print_text(file, as_text(document, shown_folder, colour=_wants_colour(file)))
 
 
 def as_text(document: Document, folder: str = "", *, colour: bool = False) -> str:
     return _Page(folder, colour).draw(document)
 
 
-def write_text(file: TextIO, text: str) -> None:
+def print_text(file: TextIO, text: str) -> None:
     """Spell out what the file's encoding lacks."""
     encoding = file.encoding or "utf-8"
     file.write(text.encode(encoding, "backslashreplace").decode(encoding))

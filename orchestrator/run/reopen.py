@@ -7,9 +7,9 @@ from pathlib import Path
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.table import CHECKS
-from ksect.orchestrator.config.document import Document
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import load_request, typed_job
+from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.sweep import SweepLimits
 from ksect.orchestrator.config.trial_config import TrialConfig
 from ksect.orchestrator.options import RunOptions
@@ -84,7 +84,7 @@ def _with_overrides(request: Request, overrides: Sequence[str], folder: Path) ->
         return replace(request, jobs=(_overridden(job, overrides, folder),), overrides=kept)
     shared = [assignment for assignment in overrides if assignment.startswith("workers")]
     each = [assignment for assignment in overrides if assignment not in shared]
-    limits = Document({"workers": request.workers}, "--set", folder).override(shared)
+    limits = RawConfig({"workers": request.workers}, "--set", folder).override(shared)
     jobs = tuple(_overridden(job, each, folder) for job in request.jobs)
     return replace(request, jobs=jobs, workers=limits.validate(SweepLimits).workers)
 
@@ -92,7 +92,7 @@ def _with_overrides(request: Request, overrides: Sequence[str], folder: Path) ->
 def _overridden(job: Job, overrides: Sequence[str], folder: Path) -> Job:
     if not isinstance(job.config, TrialConfig) or not overrides:
         return job
-    stored = Document(job.config.model_dump(mode="json"), "--set", folder)
+    stored = RawConfig(job.config.model_dump(mode="json"), "--set", folder)
     return replace(job, config=typed_job(job.kind, stored.override(overrides)).config)
 
 

@@ -15,7 +15,7 @@ from ksect.orchestrator.run.saved import save_result, seconds_so_far
 
 
 @dataclass(frozen=True)
-class Setting:
+class RunContext:
     """What the jobs of a run have in common."""
 
     watcher: Watcher
@@ -26,9 +26,9 @@ class Setting:
 
 
 class Row:
-    def __init__(self, job: Job, folder: Path, setting: Setting) -> None:
-        self.job, self.folder, self.setting = job, folder, setting
-        self.title = redact(job.title, setting.secrets)
+    def __init__(self, job: Job, folder: Path, context: RunContext) -> None:
+        self.job, self.folder, self.context = job, folder, context
+        self.title = redact(job.title, context.secrets)
         self.result: Result | None = None
         self.error: Exception | None = None  # why it could not run
         self.unfinished = False  # `resume` would take it further
@@ -44,8 +44,8 @@ class Row:
 
     def finish(self, result: Result) -> None:
         self.seconds = self.elapsed()
-        self.result = save_result(result, self.folder, self.setting.secrets)
-        if self.setting.sweep:
+        self.result = save_result(result, self.folder, self.context.secrets)
+        if self.context.sweep:
             self.tell(f"{self.result.status}: {self.result.detail}")
 
     def fail(self, error: Exception) -> None:
@@ -57,19 +57,19 @@ class Row:
     def cut_short(self, why: str) -> None:
         """End with what is known so far."""
         self.unfinished = True
-        self._finish_with_message(f"{why} To carry on: {self.setting.resume_command}")
+        self._finish_with_message(f"{why} To carry on: {self.context.resume_command}")
 
     def _finish_with_message(self, message: str) -> None:
         self.finish(ErrorResult(kind=self.job.kind, message=message, detail=message))
 
     def tell(self, line: str) -> None:
-        self.setting.watcher.tell(self._titled(line))
+        self.context.watcher.tell(self._titled(line))
 
     def warn(self, line: str) -> None:
-        self.setting.watcher.warn(self._titled(line))
+        self.context.watcher.warn(self._titled(line))
 
     def _titled(self, line: str) -> str:
-        return redact(f"{self.title}: {line}" if self.setting.sweep else line, self.setting.secrets)
+        return redact(f"{self.title}: {line}" if self.context.sweep else line, self.context.secrets)
 
     def progress(self) -> JobProgress:
         if self.result:

@@ -28,7 +28,7 @@ from ksect.orchestrator.results import SweepResult, SweepRow
 from ksect.orchestrator.run.changes import Changed, refuse_changed_files
 from ksect.orchestrator.run.check_job import CheckJob
 from ksect.orchestrator.run.inputs import Inputs, Loaded, load_all
-from ksect.orchestrator.run.row import Row, Setting
+from ksect.orchestrator.run.row import Row, RunContext
 from ksect.orchestrator.run.run_secrets import secrets_of
 from ksect.orchestrator.run.saved import header_of, read_result, save_result, seconds_so_far
 from ksect.orchestrator.run.signals import interruptible
@@ -51,7 +51,7 @@ class Session:
         self._request, self._folder, self._options = request, folder, options
         sweep = request.sweep is not None
         resume = _resume_command(folder, options)
-        self._setting = Setting(
+        self._context = RunContext(
             watcher, secrets_of(request.jobs, folder), sweep, resume, options.keep
         )
         self._began = time.monotonic() - seconds_so_far(folder)
@@ -66,7 +66,7 @@ class Session:
                     row.cut_short(_why(ending))
                 ending.result = self._result(rows)
                 raise
-            if not self._setting.sweep and rows[0].error:
+            if not self._context.sweep and rows[0].error:
                 raise rows[0].error
             return self._result(rows)
 
@@ -81,7 +81,7 @@ class Session:
         ]
 
     def _job_folder(self, number: int, job: Job) -> Path:
-        if not self._setting.sweep:
+        if not self._context.sweep:
             return self._folder
         name = re.sub(r"[^A-Za-z0-9]+", "-", job.name)[:40].strip("-") or job.kind
         folder = self._folder / "jobs" / f"{number:04d}-{name}"
@@ -92,7 +92,7 @@ class Session:
 
     def _row(self, job: Job, folder: Path, inputs: Loaded, stager: Stager) -> Row:
         if inputs is None:
-            check = CheckJob(job, folder, self._setting)
+            check = CheckJob(job, folder, self._context)
             earlier = read_result(folder)
             check.result = earlier if earlier and earlier.status != "error" else None
             return check
@@ -102,9 +102,9 @@ class Session:
             return self._trial_job(job, folder, inputs, stager)
         except KsectError as error:
             # An error row must not bury the trials of an earlier start.
-            if not self._setting.sweep or isinstance(error, Changed) or any(folder.glob("trials")):
+            if not self._context.sweep or isinstance(error, Changed) or any(folder.glob("trials")):
                 raise
-            row = Row(job, folder, self._setting)
+            row = Row(job, folder, self._context)
             row.fail(error)
             return row
 
@@ -115,7 +115,7 @@ class Session:
         else:
             run_folder.write_text(folder / run_folder.INPUTS, json.dumps(digests), durable=True)
         _write_config(inputs, folder)
-        row = TrialJob(job, folder, self._setting, inputs, kit)
+        row = TrialJob(job, folder, self._context, inputs, kit)
         row.answers.warnings += warnings
         for warning in warnings:
             row.warn(warning)
@@ -130,12 +130,12 @@ class Session:
         trial_jobs = [job for job in trial_jobs if not job.result]
         given = self._workers_given(trial_jobs)
         cpus_each = max((job.kit.resources["CPU"] for job in trial_jobs), default=1)
-        with open_cluster(self._options, self._setting.watcher, given, cpus_each) as cluster:
+        with open_cluster(self._options, self._context.watcher, given, cpus_each) as cluster:
             defaults = (cluster.default_workers(job.kit.resources) for job in trial_jobs)
             workers = given or max(defaults, default=1)
             for job in trial_jobs:
                 self._admit(job, cluster, workers)
-            Scheduler(rows, cluster, workers, self._setting.sweep).run()
+            Scheduler(rows, cluster, workers, self._context.sweep).run()
 
     def _workers_given(self, jobs: Sequence[TrialJob]) -> int | None:
         if self._request.kind == "test":  # two when the baseline runs beside it
@@ -153,7 +153,7 @@ class Session:
         except KsectError as error:
             place = job.job.places.get("resources") if str(error).startswith("resources") else None
             error = KsectError(f"{place}: {error}") if place else error
-            if not self._setting.sweep:
+            if not self._context.sweep:
                 raise error from None
             job.fail(error)
         if warning := cluster.unused_devices(kit.resources):
@@ -181,9 +181,9 @@ class Session:
                 for row, result in zip(rows, results, strict=True)
             ],
             seconds=round(time.monotonic() - self._began, 3),
-            resume=self._setting.resume_command if any(row.unfinished for row in rows) else None,
+            resume=self._context.resume_command if any(row.unfinished for row in rows) else None,
         )
-        return save_result(sweep, self._folder, self._setting.secrets)
+        return save_result(sweep, self._folder, self._context.secrets)
 
 
 def _write_config(inputs: Inputs, folder: Path) -> None:

@@ -25,7 +25,7 @@ from ksect.orchestrator.run.faults import Faults
 from ksect.orchestrator.run.history import History
 from ksect.orchestrator.run.inputs import Inputs
 from ksect.orchestrator.run.job_search import JobSearch
-from ksect.orchestrator.run.row import Row, Setting
+from ksect.orchestrator.run.row import Row, RunContext
 from ksect.orchestrator.search.pacing import linger
 from ksect.orchestrator.search.protocol import Plan, Probe
 
@@ -33,8 +33,10 @@ _CANNOT_RUN = (126, 127)
 
 
 class TrialJob(Row):
-    def __init__(self, job: Job, folder: Path, setting: Setting, inputs: Inputs, kit: Kit) -> None:
-        super().__init__(job, folder, setting)
+    def __init__(
+        self, job: Job, folder: Path, context: RunContext, inputs: Inputs, kit: Kit
+    ) -> None:
+        super().__init__(job, folder, context)
         self.kit, self.config = kit, inputs.config
         self.needs_review = True
         self._size = len(inputs.patches.ids)
@@ -148,7 +150,7 @@ class TrialJob(Row):
         """Only both ends of the list tell a missing command from one that a patch adds or drops."""
         if self._cannot_run(0) and not self._history.of(self._top):
             return self._top
-        is_test = self.job.kind == "test" and not self.setting.keep
+        is_test = self.job.kind == "test" and not self.context.keep
         return 0 if is_test and self._cannot_run(self._top) and not self._history.of(0) else None
 
     def _cannot_run(self, subset: Subset) -> bool:
@@ -245,7 +247,7 @@ class TrialJob(Row):
         self._unread_since = self._unread_since or time.monotonic()
         if not ended.assignment.order.subset:
             self.kit.reference = self.kit.reference or ended.reference
-        if self.setting.keep:
+        if self.context.keep:
             self.answers.workspace = ended.workspace
         if self._top and self._cannot_run(0) and self._cannot_run(self._top):
             report = self._history.of(0)[0].report
@@ -265,14 +267,14 @@ class TrialJob(Row):
         else:
             more = f" --set search.max_trials={2 * self._history.started}"
             why = f"The search stopped at max_trials, {self._budget}."
-            self.cut_short(why, "" if self.setting.sweep else more)
+            self.cut_short(why, "" if self.context.sweep else more)
 
     def cut_short(self, why: str, more_options: str = "") -> None:
         if self.job.kind != "bisect":
             super().cut_short(why)
             return
         self.unfinished = True
-        resume = self.setting.resume_command + more_options
+        resume = self.context.resume_command + more_options
         answer = replace(self._search.answer(), complete=False, remove=0)
         self.finish(self.answers.bisection(answer, self._notes(), self.elapsed(), why, resume))
 

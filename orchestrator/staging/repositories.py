@@ -12,7 +12,7 @@ from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_file
 from ksect.jobs.patches.gitrange import GitRange
 from ksect.jobs.patches.repository import Repository
 from ksect.jobs.shipping.bundle import Bundle, Item, bytes_item, file_item
-from ksect.jobs.workspace.layout import History, Module
+from ksect.jobs.workspace.layout import Module, PackedCommits
 
 _SUBMODULE = re.compile(rb"(?:^|\0)160000 commit (\w+)\t([^\0]*)")
 _CHANGED_SUBMODULE = re.compile(rb":\d+ 160000 \w+ (\w+) \w\0([^\0]*)")
@@ -37,7 +37,9 @@ class PackedRange:
                 f"{commits.source}: cannot pack the commits: {error}{advice}"
             ) from None
         self.bundle = _objects_bundle(self._scratch / "objects")
-        self.history = History(self.bundle.digest, folder, self._modules, tuple(ignore))
+        self.packed_commits = PackedCommits(
+            self.bundle.digest, folder, self._modules, tuple(ignore)
+        )
         if commits.subfolder:
             self.notes.append(
                 f"{commits.source} is a folder inside the repository {commits.repository.top}, "

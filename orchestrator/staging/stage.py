@@ -106,7 +106,7 @@ def _add_commits(staged: Staged, project: Project, commits: GitRange, scratch: P
     staged.bundles.append(packed.bundle)
     staged.workspace_bytes += packed.workspace_bytes
     staged.notes += packed.notes
-    staged.layout = replace(staged.layout, history=packed.history)
+    staged.layout = replace(staged.layout, packed_commits=packed.packed_commits)
     staged.fingerprint["`ignore`"] = short_digest("\n".join(project.ignore))
 
 

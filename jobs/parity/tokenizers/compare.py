@@ -18,7 +18,7 @@ from ksect.jobs.parity.tokenizers.model import (
     TokenizersResult,
 )
 from ksect.jobs.parity.tokenizers.records import read_texts
-from ksect.jobs.parity.tokenizers.tally import Batch, Tally, tally_batch
+from ksect.jobs.parity.tokenizers.tally import Batch, BatchTally, tally_batch
 from ksect.jobs.parity.tokenizers.vocabulary import compare_special_tokens, compare_vocabularies
 
 _BATCH_RECORDS = 4096
@@ -33,7 +33,7 @@ def compare(
     batches = _batches(source_a, source_b, options)
     first = next(batches)  # most bad data shows here, before the slow loading
     ours, theirs = load(source_a), load(source_b)
-    tally = Tally()
+    tally = BatchTally()
     for part in mapper(tally_batch, chain([first], batches)):
         tally.add(part)
 
@@ -112,7 +112,7 @@ def _histogram(records: Counter[int], span: Counter[int]) -> Histogram:
     return Histogram(start=start, width=width, counts=counts)
 
 
-def _detail(tally: Tally) -> str:
+def _detail(tally: BatchTally) -> str:
     records = tally.a.total()
     if not tally.different:
         return f"All {records:,} records have the same ids, {_total(tally.a):,} tokens in all."

@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
 
 @dataclass
-class Tally:
+class BatchTally:
     # Records, by their number of tokens.
     a: Counter[int] = field(default_factory=Counter)
     b: Counter[int] = field(default_factory=Counter)
@@ -32,7 +32,7 @@ class Tally:
     first_different_line: int | None = None
     most_different: list[DifferentRecord] = field(default_factory=list)
 
-    def add(self, later: "Tally") -> None:
+    def add(self, later: "BatchTally") -> None:
         self.a += later.a
         self.b += later.b
         self.difference += later.difference
@@ -45,7 +45,7 @@ class Tally:
         )
 
 
-def tally_batch(batch: Batch) -> Tally:
+def tally_batch(batch: Batch) -> BatchTally:
     for source in (batch.a, batch.b):
         load(source)  # not in the threads: the lazy imports of transformers would race
     # While one thread turns its encodings into lists, the other's keep the cores busy in Rust.
@@ -54,7 +54,7 @@ def tally_batch(batch: Batch) -> Tally:
     differences = list(map(sub, map(len, a), map(len, b)))
     different = [index for index in range(len(a)) if a[index] != b[index]]
     worst = heapq.nlargest(_MOST_RECORDS_SHOWN, different, key=lambda at: abs(differences[at]))
-    return Tally(
+    return BatchTally(
         a=Counter(map(len, a)),
         b=Counter(map(len, b)),
         difference=Counter(differences),

@@ -25,7 +25,7 @@ _LONGEST_TMPDIR = 40
 _PATH_IN_TEXT = re.compile(r"""(^|[\s:=,;'"]|-[IL])(/[^\s:,;'"]*)""")
 
 
-class Scratch:
+class TrialFolders:
     """The folders, beside the workspace, that every trial finds empty."""
 
     def __init__(self, home: Path) -> None:
@@ -52,7 +52,7 @@ class Surroundings:
     base: Mapping[str, str]
     test: TestSettings
     workspace: Path
-    scratch: Scratch
+    folders: TrialFolders
     redirection: redirect.Redirection
     name: str
     subset_file: Path
@@ -61,7 +61,7 @@ class Surroundings:
     short_tmpdir: str = field(default_factory=lambda: f"/tmp/ksect-tmp-{secrets.token_hex(4)}")
 
     def launch(self, settings: BuildSettings | TestSettings, cwd: Path) -> Launch:
-        tmpdir = str(self.scratch.tmp)
+        tmpdir = str(self.folders.tmp)
         links: tuple[tuple[str, str], ...] = ()
         if len(os.fsencode(tmpdir)) > _LONGEST_TMPDIR and os.access("/tmp", os.W_OK):
             links = ((self.short_tmpdir, tmpdir),)
@@ -79,7 +79,7 @@ class Surroundings:
             if name not in _DROPPED:
                 variables[name] = self._redirected(value) if name.endswith("PATH") else value
         for name in _CACHES_IN_HOME + tuple(name for name in _CACHES_IF_SET if name in variables):
-            variables[name] = str(self.scratch.private / name.lower())
+            variables[name] = str(self.folders.private / name.lower())
         variables |= {name: tmpdir for name in ("TMP", "TEMP") if name in variables}
         variables |= {
             "TMPDIR": tmpdir,
@@ -97,9 +97,9 @@ class Surroundings:
             # Bytecode there would outlive the trial, and pass for that of the next one's files.
             variables["PYTHONDONTWRITEBYTECODE"] = "1"
         variables.setdefault("PYTHONDONTWRITEBYTECODE", redirect.UNTIL_REDIRECTED)
-        folders = [self.scratch.python_hook, *(self.workspace / f for f in self.test.pythonpath)]
+        imported = [self.folders.python_hook, *(self.workspace / f for f in self.test.pythonpath)]
         variables["PYTHONPATH"] = ":".join(
-            filter(None, [*map(str, folders), variables.get("PYTHONPATH")])
+            filter(None, [*map(str, imported), variables.get("PYTHONPATH")])
         )
         return variables
 

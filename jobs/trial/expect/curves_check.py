@@ -12,15 +12,15 @@ from ksect.jobs.parity.metrics.read import read_curves
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.expect.early_stop import EarlyStop
 from ksect.jobs.trial.expect.mismatch import Mismatch, missing_output
-from ksect.jobs.trial.expect.output_check import save_result
+from ksect.jobs.trial.expect.output_check import keep_result
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.report import CURVES
 from ksect.jobs.trial.settings import ExpectedMetrics
 
 
-class MetricsCheck:
-    """It has the methods of `Check`."""
+class CurvesCheck:
+    """It has the methods of `OutputCheck`."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class MetricsCheck:
         if self.find_output() is None and self._reference:
             with suppress(KsectError):
                 result = compare_curves(self._reference, self._curves, self.options)
-                save_result(result, self._folder)
+                keep_result(result, self._folder)
         return _mismatch(divergence, f"{divergence.describe()}; the test was stopped there.")
 
     def find_output(self) -> Mismatch | None:
@@ -85,7 +85,7 @@ class MetricsCheck:
             result = compare_curves(reference, self._curves, self.options)
         except KsectError as error:  # the reference was found usable, so the test is to blame
             return missing_output(f"The test's metrics do not fit the reference: {error}")
-        save_result(result, self._folder)
+        keep_result(result, self._folder)
         divergence = result.first_divergence
         return _mismatch(divergence, result.detail) if divergence else None
 

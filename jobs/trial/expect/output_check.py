@@ -13,14 +13,14 @@ from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.expect.mismatch import Mismatch, missing_output
 from ksect.jobs.trial.expect.references import keep_output, kept_output
 from ksect.jobs.trial.outputs import Outputs
-from ksect.jobs.trial.report import CHECKS
+from ksect.jobs.trial.report import CHECK_RESULTS
 from ksect.jobs.trial.settings import Expected
 
 _MOST_ROWS = 1000  # of each list in a saved result
 
 
 @dataclass
-class Check:
+class OutputCheck:
     """A check of a file or folder that the test writes."""
 
     kind: str
@@ -62,7 +62,7 @@ class Check:
             except KsectError as cause:
                 raise KsectError(f"expect.{self.kind}: {cause}") from None
             return Mismatch(f"{self._path} does not fit the reference: {error}")
-        save_result(result, self.folder)
+        keep_result(result, self.folder)
         return None if result.status == "pass" else Mismatch(f"{self._path}: {result.detail}")
 
     def _until_cancelled(
@@ -88,13 +88,13 @@ class Check:
         return self.outputs.cwd / self._path
 
 
-def save_result(result: Result, trial_folder: Path) -> None:
+def keep_result(result: Result, trial_folder: Path) -> None:
     """A trial's folder travels to the driver, so long lists are cut."""
     long = {name: rows for name, rows in result if isinstance(rows, list) and rows[_MOST_ROWS:]}
     update: dict[str, Any] = {name: rows[:_MOST_ROWS] for name, rows in long.items()}
     update["notes"] = result.notes + [
         f"`{name}` shows {_MOST_ROWS:,} of {len(rows):,}." for name, rows in long.items()
     ]
-    (trial_folder / CHECKS).mkdir(exist_ok=True)
+    (trial_folder / CHECK_RESULTS).mkdir(exist_ok=True)
     document = result.model_copy(update=update).model_dump_json()
-    (trial_folder / CHECKS / f"{result.kind}.json").write_text(document, encoding="utf-8")
+    (trial_folder / CHECK_RESULTS / f"{result.kind}.json").write_text(document, encoding="utf-8")

@@ -13,10 +13,10 @@ from ksect.orchestrator.report.document import (
     Code,
     Command,
     Contrast,
-    Evidence,
     Facts,
     File,
     Heading,
+    HtmlOnly,
     Verbatim,
     names,
 )
@@ -42,7 +42,7 @@ def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
             if text.strip() not in ("", patch):
                 yield _patch("The patch" if len(culprit.patches) == 1 else patch, text)
         if trials:
-            yield Evidence(partial(trials.against, culprit))
+            yield HtmlOnly(partial(trials.against, culprit))
     if trials and not result.culprits:
         yield from trials.failure_of_nobody(result.status)
     yield from names("Suspects that could not be told apart", result.suspects)
@@ -55,7 +55,7 @@ def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
         yield Command("Carry on", result.resume)
     if trials:
         marked = [position - 1 for culprit in result.culprits for position in culprit.positions]
-        yield Evidence(partial(trials.overview, marked))
+        yield HtmlOnly(partial(trials.overview, marked))
     yield from coverage_blocks(result.coverage, folder)
 
 

@@ -10,8 +10,8 @@ from ksect.orchestrator.report.document import (
     Block,
     Cell,
     Command,
-    Evidence,
     Facts,
+    HtmlOnly,
     Link,
     Status,
     Table,
@@ -31,7 +31,7 @@ def blocks(result: SweepResult, folder: Path | None) -> Iterator[Block]:
             ("Time", duration(result.seconds)),
         ]
     )
-    yield Evidence(partial(_grids, result.jobs))
+    yield HtmlOnly(partial(_grids, result.jobs))
     rows: list[list[Cell]] = [
         [
             _linked(Status(row.status), row),

@@ -12,10 +12,10 @@ from ksect.orchestrator.report.document import (
     Cell,
     Command,
     Contrast,
-    Evidence,
     Facts,
     File,
     Heading,
+    HtmlOnly,
     Status,
     Verbatim,
     listing,
@@ -31,11 +31,11 @@ def blocks(result: TestResult, folder: Path | None) -> Iterator[Block]:
     if folder:
         yield from evidence.log_end("The end of the build's log", folder, result.build_log)
         test_log = partial(evidence.log_end, "The end of the test's log", folder, result.test_log)
-        yield from [Evidence(test_log)] if result.verdict == "good" else test_log()
+        yield from [HtmlOnly(test_log)] if result.verdict == "good" else test_log()
     if result.reproduce:
         yield Command("Run it again", result.reproduce)
     if folder:
-        yield Evidence(partial(evidence.check_results, folder, result.trial))
+        yield HtmlOnly(partial(evidence.check_results, folder, result.trial))
     yield from coverage_blocks(result.coverage, folder)
 
 

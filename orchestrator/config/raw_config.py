@@ -19,13 +19,13 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 @dataclass(frozen=True)
-class Document:
+class RawConfig:
     data: Mapping[str, Any]
     name: str  # in messages, for what has no place of its own
     base: Path  # relative paths start here
 
     @classmethod
-    def read(cls, path: Path) -> "Document":
+    def read(cls, path: Path) -> "RawConfig":
         data = parse_yaml(read_text(path, limits.YAML_BYTES), str(path))
         if not isinstance(data, dict):
             found = "is empty" if data is None else "does not hold `key: value` lines"
@@ -34,14 +34,14 @@ class Document:
             )
         return cls(data, str(path), path.absolute().parent)
 
-    def set(self, dotted_key: str, value: Any) -> "Document":
+    def set(self, dotted_key: str, value: Any) -> "RawConfig":
         place = getattr(dotted_key, "place", self.name)
         keys = [Text.at(place, key) for key in dotted_key.split(".")]
         if not all(keys) or len(keys) > limits.NESTING_DEPTH:
             raise KsectError(f"{place}: {dotted_key!r} is not a dotted key, such as test.timeout")
         return replace(self, data=_with(self.data, keys, value))
 
-    def override(self, assignments: Sequence[str]) -> "Document":
+    def override(self, assignments: Sequence[str]) -> "RawConfig":
         """Apply each `KEY=VALUE` of `--set`."""
         for assignment in assignments:
             key, equals, value = assignment.partition("=")
@@ -53,7 +53,7 @@ class Document:
             self = self.set(Text.at(place, key.strip()), typed_as)
         return self
 
-    def merge(self, other: Mapping[str, Any]) -> "Document":
+    def merge(self, other: Mapping[str, Any]) -> "RawConfig":
         """Lay other keys over these, mapping by mapping."""
         return replace(self, data=_merged(self.data, other))
 
