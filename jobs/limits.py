@@ -2,7 +2,6 @@
 
 KIB = 1024
 MIB = 1024 * KIB
-GIB = 1024 * MIB
 
 TEXT_FILE_BYTES = 256 * MIB  # a file that is read whole; logs and JSON Lines stream
 LINE_CHARACTERS = 16 * MIB

@@ -12,7 +12,6 @@ class WorkerProgress:
     worker: int
     node: str
     phase: str  # such as starting, idle, shipping, preparing, building, testing, waiting
-    job: str = ""
     trial: int | None = None
     patches: str = ""  # in words, such as "first 98"
     seconds: float = 0.0
@@ -21,7 +20,6 @@ class WorkerProgress:
 @dataclass(frozen=True)
 class JobProgress:
     name: str  # with its matrix values
-    kind: str
     status: str  # waiting, running, or that of its result
     detail: str = ""
     patch_count: int = 0

@@ -222,7 +222,7 @@ class Scheduler:
         job = self._owners[trial][0]
         patches = job.in_words(trial.order.subset)
         return WorkerProgress(
-            worker.number, node, trial.phase, job.title, trial.record.trial, patches, trial.age
+            worker.number, node, trial.phase, trial.record.trial, patches, trial.age
         )
 
     def _stop(self) -> None:

@@ -77,8 +77,8 @@ class Job:
     def __init__(self, folder, source, where, kind=None, ignore=(), overlay=(), exclude=()):
         sources = tuple(source) if isinstance(source, list) else (source,)
         self.patches = load_patches(kind, str(where), sources)
-        project = Project(sources, isinstance(source, list), ignore, overlay, self.patches, exclude)
-        self.staged = stage(project, folder / "scratch")
+        project = Project(sources, isinstance(source, list), ignore, overlay, self.patches)
+        self.staged = stage(project, folder / "scratch", exclude)
         store = Store(folder / "store")
         for bundle in self.staged.bundles:
             ship(bundle, store)

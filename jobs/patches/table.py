@@ -37,8 +37,8 @@ def _kind_of(where: str) -> str:
     if not os.path.exists(path):
         if glob.has_magic(where) and path.suffix.lower() not in (".json", ".txt"):
             return "diffs"
-        advice = "; a commit range is given as `git: GOOD..BAD`, or --git" * (".." in path.name)
-        raise KsectError(f"{where}: no such file or folder{advice}")
+        advice = "; a commit range is given as `git: GOOD..BAD`, or --git"
+        raise KsectError(f"{where}: no such file or folder{advice if '..' in path.name else ''}")
     if path.name == "series":
         return "series"
     if kind := _KIND_BY_SUFFIX.get(path.suffix.lower()):

@@ -1,6 +1,5 @@
 """The `build`, `test` and `expect` sections of a config."""
 
-from collections import deque
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -187,7 +186,8 @@ class ExpectSettings(Settings):
         if self.tokenizers and self.tokenizers.reference == BASELINE:
             from ksect.jobs.parity.tokenizers.records import read_texts
 
-            deque(read_texts(self.tokenizers), maxlen=0)
+            for _ in read_texts(self.tokenizers):  # a bad record raises
+                pass
 
 
 def shards_beside(checkpoint: Path) -> list[str]:

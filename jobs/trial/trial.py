@@ -154,14 +154,17 @@ class Trial:
                 hints.append(f"The test {describe_crash(ending.exit_code, log).description}")
             if crash := hidden_crash(log):
                 mismatch = replace(mismatch, signature=crash.signature)
-                hints += [] if ending.exit_code else [f"The test {crash.description}"]
+                if not ending.exit_code:
+                    hints.append(f"The test {crash.description}")
         return _mismatch_report(mismatch, *hints)
 
     def _first_mismatch(self, log: Log) -> Mismatch | None:
         """What needs the baseline comes last, so that a trial that fails anyway does not wait."""
         missing = [check.find_output() for check in self._checks]
         wanted = self._recipe.expect.contains
-        if mismatch := _first(missing) or (check_contains(wanted, log) if wanted else None):
+        if mismatch := next(filter(None, missing), None):
+            return mismatch
+        if wanted and (mismatch := check_contains(wanted, log)):
             return mismatch
         for check in sorted(self._checks, key=lambda check: check.options.reference == BASELINE):
             self._control.raise_if_cancelled()
@@ -177,10 +180,6 @@ class Trial:
 
     def _log(self) -> Log:
         return Log(self._folder / TEST_LOG, self._outputs.matching(self._recipe.test.log))
-
-
-def _first(mismatches: list[Mismatch | None]) -> Mismatch | None:
-    return next(filter(None, mismatches), None)
 
 
 def _mismatch_report(mismatch: Mismatch, *hints: str) -> TrialReport:

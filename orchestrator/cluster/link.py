@@ -77,8 +77,11 @@ class Link:
         raise NotImplementedError
 
     def _answer(self, number: int, value: Any, error: BaseException | None) -> None:
-        if answer := self._open.pop(number, None):
-            answer.set_exception(error) if error else answer.set_result(value)
+        answer = self._open.pop(number, None)
+        if answer and error:
+            answer.set_exception(error)
+        elif answer:
+            answer.set_result(value)
 
     def cut(self, why: str) -> None:
         """Fail every call, open or to come."""
@@ -178,5 +181,6 @@ def _living_members(session: int) -> list[int]:
         with suppress(OSError, IndexError):
             if pid != os.getpid() and os.getsid(pid) == session:
                 state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
-                members += [pid] if state != b"Z" else []
+                if state != b"Z":
+                    members.append(pid)
     return members

@@ -113,9 +113,11 @@ class Trials:
 
     def failure_of_nobody(self, status: str) -> Iterator[Block]:
         """Without a culprit, the reader's next question is how the baseline or the list failed."""
+        if status == "no_failure":
+            return
         baseline = status == "baseline_fails"
         wanted = 0 if baseline else subsets.prefix(self._patch_count)
-        for record, subset in self._trials.values() if status != "no_failure" else ():
+        for record, subset in self._trials.values():
             if subset == wanted and (report := record.report) and report.verdict != "good":
                 log = self._log(record)
                 yield Heading("The baseline" if baseline else "The whole list")
@@ -133,7 +135,8 @@ class Trials:
             return
         rows = [MapRow(t, self._trials[t][1], _outcome(self._trials[t][0])) for t in shown]
         yield TrialMap("Trials over the patch list", range(self._patch_count), rows, marked)
-        for position in marked[:_MOST_CLOSE_UPS] if self._patch_count > 5 * _CLOSE_UP else ():
+        close_ups = _MOST_CLOSE_UPS if self._patch_count > 5 * _CLOSE_UP else 0
+        for position in marked[:close_ups]:
             start = max(0, min(position - _CLOSE_UP // 2, self._patch_count - _CLOSE_UP))
             whole = subsets.span(start, start + _CLOSE_UP)
             if near := [row for row in rows if row.subset & whole not in (0, whole)]:

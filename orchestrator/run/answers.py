@@ -133,8 +133,9 @@ class Answers:
         """By name where that is short, and by position where it is not."""
         last = subset.bit_length() - 1
         missing = subsets.prefix(last + 1) & ~subset
-        choices = [[("only", name) for name in self._names(subset)]] if subset else []
+        choices = []
         if subset:
+            choices.append([("only", name) for name in self._names(subset)])
             through = [("through", self._ids[last])] if last < len(self._ids) - 1 else []
             choices.append(through + [("without", name) for name in self._names(missing)])
         short = [c for c in choices if len(c) <= _IDS_IN_A_COMMAND]
@@ -188,7 +189,9 @@ class Answers:
         failures: Counter[str] = Counter()
         for trials in self._history.repeated():
             passed_on = {t.record.node for t in trials if t.report.verdict == "good"}
-            for trial in trials if passed_on else ():
+            if not passed_on:
+                continue
+            for trial in trials:
                 node, failed = trial.record.node, trial.report.verdict != "good"
                 runs[node] += 1
                 failures[node] += failed and passed_on != {node}

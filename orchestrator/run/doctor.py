@@ -36,7 +36,7 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
     with interruptible(), ExitStack() as stack:
         inputs = load_inputs(job, on_this_machine=False) if job else None
         scratch = stack.enter_context(new_scratch(work_root(None)))
-        kit = _harmless(Stager(scratch, []).kit(inputs)[0]) if inputs else None
+        kit = _without_the_test(Stager(scratch, []).kit(inputs)[0]) if inputs else None
         cluster = stack.enter_context(open_cluster(options, watcher))
         nodes = cluster.real_nodes()
         fitting = [node for node in nodes if not kit or node.fits(kit.resources)]
@@ -79,18 +79,23 @@ def _report(node: Node, kit: Kit | None, problem: str | None) -> NodeReport:
     )
 
 
-def _harmless(kit: Kit) -> Kit:
+def _without_the_test(kit: Kit) -> Kit:
     """The same workspace and environment, with a test that only looks for the first program."""
     recipe = kit.recipe
-    command = (recipe.build or recipe.test).command
-    found = _PROGRAM.match(command) if isinstance(command, str) else None
-    program = shlex.quote(found[1] if found else "bash" if isinstance(command, str) else command[0])
+    program = shlex.quote(_first_program((recipe.build or recipe.test).command))
     look = f"command -v {program} || {{ echo {program}: command not found; exit 1; }}"
     changes = {"command": look, "log": None, "ignore_exit": False, "timeout": 60.0}
     test = recipe.test.model_copy(update=changes | ({"cwd": "."} if recipe.build else {}))
     nothing = ExpectSettings()
     recipe = replace(recipe, build=None, test=test, expect=nothing, expect_files={}, coverage=False)
     return replace(kit, recipe=recipe)
+
+
+def _first_program(command: str | list[str]) -> str:
+    if not isinstance(command, str):
+        return command[0]
+    found = _PROGRAM.match(command)
+    return found[1] if found else "bash"
 
 
 def _try_trials(kit: Kit, nodes: list[Node], cluster: Cluster, scratch: Path) -> dict[str, str]:

@@ -84,7 +84,7 @@ def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
     with _at(job, "patches"):
         patches = load_patches(*config.patch_source, config.sources)
     side_by_side = isinstance(config.source, list)
-    project = Project(config.sources, side_by_side, config.ignore, config.overlay, patches, ())
+    project = Project(config.sources, side_by_side, config.ignore, config.overlay, patches)
     with _at(job, ""):
         project.check()
         config.expect.check_files()

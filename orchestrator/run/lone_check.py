@@ -44,9 +44,10 @@ def refuse_unwritable_plot(check: Check) -> None:
     if not (plot := check.plot_file):
         return
     nearest = next(path for path in (plot, *plot.parents) if os.path.exists(path))
-    if nearest.is_dir() == (nearest == plot):
-        cause = "it is a folder" if nearest == plot else f"{nearest} is not a folder"
-        raise KsectError(f"{plot}: cannot be written: {cause}")
+    if nearest == plot and plot.is_dir():
+        raise KsectError(f"{plot}: cannot be written: it is a folder")
+    if nearest != plot and not nearest.is_dir():
+        raise KsectError(f"{plot}: cannot be written: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK):
         raise KsectError(f"{plot}: cannot be written: {nearest} is read-only")
 

@@ -73,5 +73,5 @@ class Row:
 
     def progress(self) -> JobProgress:
         if self.result:
-            return JobProgress(self.title, self.job.kind, self.result.status, self.result.detail)
-        return JobProgress(self.title, self.job.kind, "running" if self._began else "waiting")
+            return JobProgress(self.title, self.result.status, self.result.detail)
+        return JobProgress(self.title, "running" if self._began else "waiting")

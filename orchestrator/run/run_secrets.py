@@ -27,8 +27,10 @@ def remember_printed(secrets: Collection[str], folder: Path) -> None:
 
     Only what the logs hold anyway is written down.
     """
+    if not secrets:
+        return
     printed: set[str] = set()
-    for log in folder.glob("trials/*/*.log") if secrets else ():
+    for log in folder.glob("trials/*/*.log"):
         with suppress(OSError), log.open("rb") as file:
             text = b""
             while block := file.read(MIB):

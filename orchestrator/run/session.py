@@ -142,9 +142,8 @@ class Session:
             [job] = jobs
             pair = job.config.expect.uses_baseline and not self._options.keep
             return min(job.config.workers or 2, 2 if pair else 1)
-        return (
-            self._request.workers or max((j.config.workers or 0 for j in jobs), default=0) or None
-        )
+        asked = filter(None, (job.config.workers for job in jobs))
+        return self._request.workers or max(asked, default=None)
 
     def _admit(self, job: TrialJob, cluster: Cluster, workers: int) -> None:
         kit = job.kit
@@ -197,7 +196,8 @@ def _write_config(inputs: Inputs, folder: Path) -> None:
 def _resume_command(folder: Path, options: RunOptions) -> str:
     words = ["ksect", "resume", str(folder)]
     for flag, value in (("--address", options.address), ("--work-dir", options.work_dir)):
-        words += [flag, str(value)] if value else []
+        if value:
+            words += [flag, str(value)]
     return shlex.join(words)
 
 

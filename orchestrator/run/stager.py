@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ksect.jobs.shipping.bundle import bundle_of
@@ -29,7 +28,7 @@ class Stager:
         if key not in self._staged:
             scratch = self._scratch / str(len(os.listdir(self._scratch)))
             scratch.mkdir()
-            self._staged[key] = stage(replace(inputs.project, exclude=self._exclude), scratch)
+            self._staged[key] = stage(inputs.project, scratch, self._exclude)
         staged = self._staged[key]
         files = {name: bundle_of(path) for name, path in config.expect.files().items()}
         recipe = Recipe(
@@ -49,8 +48,10 @@ class Stager:
 
 def _on_pythonpath(inputs: Inputs) -> Iterator[str]:
     """Python passes over a misspelt folder, and may then import an installed, unpatched copy."""
+    if inputs.config.build:  # it may make the folder
+        return
     origins = inputs.project.origins()
-    for entry in () if inputs.config.build else inputs.config.test.pythonpath:
+    for entry in inputs.config.test.pythonpath:
         inner = {source: os.path.relpath(entry, folder) for source, folder in origins.items()}
         if not any(os.path.exists(f"{source}/{path}") for source, path in inner.items()):
             yield f"test.pythonpath names {entry}, which is not in the source."

@@ -41,7 +41,7 @@ class TrialJob(Row):
         self.needs_review = True
         self._size = len(inputs.patches.ids)
         self._top = subsets.prefix(self._size) if inputs.selected is None else inputs.selected
-        self._other_end: Subset | None = None  # the one trial that is left once the search is done
+        self._other_end: Subset | None = None  # the one trial left once the search is done
         self._history = History(folder, self._size)
         self.answers = Answers(inputs, self._history, folder)
         self._search = JobSearch(inputs, self._history)
@@ -143,8 +143,9 @@ class TrialJob(Row):
             for index, subset in enumerate(under_way)
             if subset != end or (waits and index < len(self._running))
         ]
-        start = [Probe(end, "whole" if end else "baseline")] * (len(useless) == len(under_way))
-        return Plan(start, useless)
+        if len(useless) < len(under_way):  # it is under way already
+            return Plan(cancel=useless)
+        return Plan([Probe(end, "whole" if end else "baseline")], useless)
 
     def _end_to_try(self) -> Subset | None:
         """Only both ends of the list tell a missing command from one that a patch adds or drops."""

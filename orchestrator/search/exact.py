@@ -32,7 +32,8 @@ class ExactSearch:
         for stretch in self._case.agenda.stretches:
             doubt |= stretch.patches
         for removal in inquiry.removals:
-            doubt |= 0 if removal.explanation.finding else 1 << removal.turn.patch
+            if not removal.explanation.finding:
+                doubt |= 1 << removal.turn.patch
         return doubt
 
     def rounds_left(self, slots: int) -> int:

@@ -77,7 +77,8 @@ def _several_culprits(case: Case) -> Open | None:
         seen = case.evidence.of(pool)
         if seen is None or seen.reach <= Reach.MISSING:
             return None  # the patches are not independent
-        doubt &= ~pool if seen.good else doubt
+        if seen.good:
+            doubt &= ~pool
     outcomes = [case.look(run) for run in _runs(doubt)]
     return None if all(outcomes) else Open(doubt)
 

@@ -21,7 +21,6 @@ class Project:
     ignore: Sequence[str]
     overlay: Sequence[Path]
     patches: PatchList
-    exclude: Sequence[Path]  # folders of ksect's own, which may lie in a source
 
     def check(self) -> None:
         """Refuse what is wrong and can be seen without reading the sources."""

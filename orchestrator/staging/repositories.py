@@ -31,8 +31,9 @@ class PackedRange:
             (self._scratch / "objects/pack").mkdir(parents=True)
             self._add(commits.repository, [commits.good, *commits.ids], folder, commits.subfolder)
         except (GitError, OSError) as error:
-            is_partial = any(commits.repository.shared_dir.glob("objects/pack/*.promisor"))
-            advice = "; this is a partial clone, so clone it again without --filter" * is_partial
+            advice = ""
+            if any(commits.repository.shared_dir.glob("objects/pack/*.promisor")):
+                advice = "; this is a partial clone, so clone it again without --filter"
             raise KsectError(
                 f"{commits.source}: cannot pack the commits: {error}{advice}"
             ) from None

@@ -34,7 +34,7 @@ class Ignore:
         self._spec = GitIgnoreSpec.from_lines(patterns) if patterns else None
 
     def matches(self, path: str, is_folder: bool) -> bool:
-        return self._spec is not None and self._spec.match_file(path + "/" * is_folder)
+        return self._spec is not None and self._spec.match_file(f"{path}/" if is_folder else path)
 
 
 class Walker:

@@ -1,7 +1,7 @@
 """The bundles from which nodes make a project's workspaces."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -28,11 +28,14 @@ class Staged:
     notes: list[str] = field(default_factory=list)
 
 
-def stage(project: Project, scratch: Path) -> Staged:
-    """Read and hash all that a job's workspaces need. `scratch` must last as long as the run."""
+def stage(project: Project, scratch: Path, exclude: Sequence[Path] = ()) -> Staged:
+    """Read and hash all that a job's workspaces need. `scratch` must last as long as the run.
+
+    `exclude` are other folders of ksect's own, which may lie in a source.
+    """
     project.check()
     patches, origins = project.patches, project.origins()
-    walker = Walker(origins, [*project.exclude, scratch])
+    walker = Walker(origins, [*exclude, scratch])
     source = Bundle(_source_items(project, walker), may_grow=True)
     staged = Staged(Layout(patches, origins, source.digest))
     _add_files(staged, "source", source)

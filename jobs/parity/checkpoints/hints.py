@@ -81,9 +81,11 @@ class Hints:
                     yield f"{other} omits {name}, which may be a weight tied to {twin}."
             return
 
+        if not twins:
+            return
         by_patch = {_patch_bytes(tensors[name]): name for name in reversed(twins)}
         twin_of = {}
-        for name in omitted if twins else ():
+        for name in omitted:
             key = _patch_bytes(tensors[name])
             if key in by_patch and any(key[1]):  # matrices of zeros are equal without being tied
                 twin_of[name] = by_patch[key]

@@ -67,11 +67,8 @@ def _are_sizes(value: Any) -> bool:
 def _fault_in(entry: Any) -> str | None:
     if not isinstance(entry, dict):
         return "is not an object with dtype, shape and data_offsets"
-    dtype, shape, offsets = (
-        entry.get("dtype"),
-        entry.get("shape", ""),
-        entry.get("data_offsets", ""),
-    )
+    dtype = entry.get("dtype")
+    shape, offsets = entry.get("shape", ""), entry.get("data_offsets", "")
     if not isinstance(dtype, str) or dtype not in DTYPES:
         return f"has the unknown dtype {dtype!r:.40}"
     if not _are_sizes(shape) or len(shape) > limits.NESTING_DEPTH:

@@ -104,9 +104,8 @@ def _roots(architecture: Architecture, lines: str) -> Iterator[str]:
         if len(roots) >= _MOST_ROOTS:
             break
     for root in roots:
-        if all(has(root, each) for each in architecture.needs) and not has(
-            root, architecture.never
-        ):
+        is_whole = all(has(root, each) for each in architecture.needs)
+        if is_whole and not has(root, architecture.never):
             yield root
 
 

@@ -73,7 +73,8 @@ def _entry(
     phase = next(filter(None, (_PHASE.search(text[-40:]) for text in [before, *after[:-1]])), None)
     steps = {name: float(found["number"].replace(",", "")) for name, found in counters.items()}
     if is_blank:  # `step 1 loss None`: the run was at this step, so it did not start later
-        yield from [] if phase else [steps]
+        if not phase:
+            yield steps
         return
     values: Values = {}
     for name, value in pairs:

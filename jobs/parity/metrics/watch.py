@@ -40,7 +40,8 @@ class DivergenceWatch:
         return found
 
     def _judge(self, reading: Reading) -> Divergence | None:
-        found: list[tuple[bool, int, Divergence]] = []
+        """Of several metrics that diverge in one line: the training loss, or else the first."""
+        divergences: list[tuple[bool, Divergence]] = []
         for name, value in reading.values.items():
             key = key_of_value(name)
             if metric := self._wanted.get(key):
@@ -53,10 +54,8 @@ class DivergenceWatch:
                         a=nearest(in_order(series.at(steps[0])), value)[0],
                         b=value,
                     )
-                    found.append(
-                        (metric.key != self._reference.main_loss(), len(found), divergence)
-                    )
-        return min(found)[2] if found else None
+                    divergences.append((metric.key == self._reference.main_loss(), divergence))
+        return max(divergences, key=lambda each: each[0])[1] if divergences else None
 
     def _has(self, series: Series, step: int, value: float) -> bool:
         if value == series.first[step] or value in series.others.get(step, ()):

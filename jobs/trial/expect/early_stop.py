@@ -43,9 +43,11 @@ class EarlyStop:
 
     def would_have_stopped(self, reference: Curves) -> bool:
         """For a test that has ended: read what is left of its files."""
-        read = None
-        while not self.divergence and read != (read := self._bytes_read()):
+        while not self.divergence:
+            before = self._bytes_read()
             self.divergence = self._look(reference)
+            if self._bytes_read() == before:
+                break
         return self.divergence is not None
 
     def _bytes_read(self) -> int:

@@ -90,7 +90,9 @@ class OutputCheck:
 
 def keep_result(result: Result, trial_folder: Path) -> None:
     """A trial's folder travels to the driver, so long lists are cut."""
-    long = {name: rows for name, rows in result if isinstance(rows, list) and rows[_MOST_ROWS:]}
+    long = {
+        name: rows for name, rows in result if isinstance(rows, list) and len(rows) > _MOST_ROWS
+    }
     update: dict[str, Any] = {name: rows[:_MOST_ROWS] for name, rows in long.items()}
     update["notes"] = result.notes + [
         f"`{name}` shows {_MOST_ROWS:,} of {len(rows):,}." for name, rows in long.items()

@@ -10,11 +10,6 @@ from ksect.orchestrator.titles import job_title
 
 def blocks(result: PlanResult, folder: Path | None) -> Iterator[Block]:
     rows: list[list[Cell]] = [
-        [
-            Verbatim(job_title(job.name, job.params)),
-            job.kind,
-            job.detail,
-        ]
-        for job in result.jobs
+        [Verbatim(job_title(job.name, job.params)), job.kind, job.detail] for job in result.jobs
     ]
     yield Table("Plan", ["Job", "Kind", "Work"], rows, whole=True)

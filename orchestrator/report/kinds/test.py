@@ -31,7 +31,10 @@ def blocks(result: TestResult, folder: Path | None) -> Iterator[Block]:
     if folder:
         yield from evidence.log_end("The end of the build's log", folder, result.build_log)
         test_log = partial(evidence.log_end, "The end of the test's log", folder, result.test_log)
-        yield from [HtmlOnly(test_log)] if result.verdict == "good" else test_log()
+        if result.verdict == "good":
+            yield HtmlOnly(test_log)
+        else:
+            yield from test_log()
     if result.reproduce:
         yield Command("Run it again", result.reproduce)
     if folder:

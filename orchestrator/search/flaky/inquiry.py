@@ -63,8 +63,9 @@ class Inquiry:
             return
         if self.problem.find == "all":
             harmful = self.removed
-            for culprit in self.culprits[:-1] if self.rest_passes else ():
-                self._put_back(culprit)
+            if self.rest_passes:
+                for culprit in self.culprits[:-1]:
+                    self._put_back(culprit)
             for culprit in self.culprits:
                 if not culprit.repaired:
                     self._find_partners(culprit, ~harmful)
@@ -164,7 +165,8 @@ class Inquiry:
         """The claim that the stretch's one patch is to blame, with a pass and a failure to show."""
         chain, (low, high) = posterior.chain, posterior.bounds(stretch)
         musts = [] if chain.at(low).good else [low]
-        musts += [] if posterior.kind in chain.at(high).bad else [high]
+        if posterior.kind not in chain.at(high).bad:
+            musts.append(high)
         doubt = posterior.doubt(stretch)
         return Question(chain, "confirm", doubt, posterior, musts, deciding=(low, high))
 
@@ -223,7 +225,8 @@ class Inquiry:
             if chain.at(0).is_blocked(culprit.kind):
                 edge = last_blocked(chain, culprit.kind)
                 if not isinstance(edge, int):
-                    self.questions += [edge] if edge else []
+                    if edge:
+                        self.questions.append(edge)
                     return
                 lacking = edge
             else:

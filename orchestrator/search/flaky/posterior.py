@@ -97,7 +97,8 @@ class Posterior:
         """The top without an innocent patch fails like the top. Without a culprit, it fails as
         the chain did before that culprit, unless there is another.
 
-        So the trials that show the rest of the list to pass also confirm the culprit.
+        So the trials that show the rest of the list to pass also confirm the culprit. Both arrays
+        are changed in place.
         """
         for cut, tally in self.chain.holes.items():
             stretch = int(self.cuts.searchsorted(cut))

@@ -54,9 +54,8 @@ class Question:
         useful = {cut for cut in running if cut in self.musts or _among(self.untried, cut)}
         if self.posterior is None or not running:
             return useful
-        if self.posterior.kind[0] == "timeout" or not any(
-            t.bad for t in self.chain.tallies.values()
-        ):
+        has_failed = any(tally.bad for tally in self.chain.tallies.values())
+        if self.posterior.kind[0] == "timeout" or not has_failed:
             return set(running)  # if failures are hangs, cancelling would leave only the passes
         ends = {0, self.chain.length}  # they tell the rates
         batch = _Batch(self.posterior, running, self.avoid)

@@ -55,7 +55,7 @@ class Rig:
     ):
         where = patches if kind == "git" else str(self.root / patches)
         patch_list = load_patches(kind, where, [self.source])
-        project = Project((self.source,), False, ignore, (), patch_list, ())
+        project = Project((self.source,), False, ignore, (), patch_list)
         scratch = self.root / f"staging-{next(self._numbers)}"
         scratch.mkdir()
         staged = stage(project, scratch)

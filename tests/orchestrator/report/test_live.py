@@ -14,19 +14,17 @@ from tests.orchestrator.report.samples import HOSTILE
 
 
 def workers(count):
-    return [
-        WorkerProgress(n, "node-a", "testing", "job", n + 1, "first 98", 4) for n in range(count)
-    ]
+    return [WorkerProgress(n, "node-a", "testing", n + 1, "first 98", 4) for n in range(count)]
 
 
 def bisecting(seconds, worker_count=8):
-    job = JobProgress("bisect", "bisect", "running", "", 196, span(98, 122), 9, 8, 95)
+    job = JobProgress("bisect", "running", "", 196, span(98, 122), 9, 8, 95)
     return Progress(seconds, [job], workers(worker_count))
 
 
 def sweeping():
     statuses = ["pass"] * 600 + ["error"] + ["running"] * 3 + ["waiting"] * 396
-    jobs = [JobProgress(f"job-{n}", "metrics", status) for n, status in enumerate(statuses)]
+    jobs = [JobProgress(f"job-{n}", status) for n, status in enumerate(statuses)]
     return Progress(10, jobs, workers(256), sweep=True)
 
 
