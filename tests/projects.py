@@ -1,8 +1,6 @@
 """Small projects whose truth a test knows."""
 
 import json
-import os
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -60,15 +58,3 @@ def processes_with(marker):
         for process in psutil.process_iter(["cmdline", "status"])
         if marker in (process.info["cmdline"] or ()) and process.info["status"] != "zombie"
     ]
-
-
-def git(repository, *arguments):
-    person = {"NAME": "Test", "EMAIL": "test@example.invalid"}
-    identity = {f"GIT_{r}_{k}": v for r in ("AUTHOR", "COMMITTER") for k, v in person.items()}
-    return subprocess.run(
-        ["git", "-C", repository, *arguments],
-        env=os.environ | identity | {"GIT_CONFIG_GLOBAL": os.devnull},
-        check=True,
-        capture_output=True,
-        text=True,
-    ).stdout.strip()

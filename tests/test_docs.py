@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from ksect.orchestrator.config.load import load_request
-from tests.projects import git
+from tests.workspaces import run_git
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "configs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -53,17 +53,17 @@ def test_a_first_bisection(tmp_path, shared_ray):
 
 
 def test_moving_from_git_bisect(tmp_path, shared_ray):
-    git(tmp_path, "init", "-q", "-b", "main")
+    run_git(tmp_path, "init", "-q", "-b", "main")
     for number in range(3):
         (tmp_path / "value").write_text(str(number))
-        git(tmp_path, "add", "value")
-        git(tmp_path, "commit", "-qm", "Count")
-    git(tmp_path, "tag", "v1", "HEAD~2")
+        run_git(tmp_path, "add", "value")
+        run_git(tmp_path, "commit", "-qm", "Count")
+    run_git(tmp_path, "tag", "v1", "HEAD~2")
     (tmp_path / "check.sh").write_text("#!/bin/sh\ngrep -q 0 value\n")
     (tmp_path / "check.sh").chmod(0o755)
     statuses, output = run_page("docs/migrating.md", tmp_path, shared_ray)
     assert statuses == [0]
-    assert git(tmp_path, "rev-parse", "HEAD~") in output
+    assert run_git(tmp_path, "rev-parse", "HEAD~") in output
     assert re.search(r"^  Subject +Count$", output, re.M)
 
 

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
@@ -16,19 +15,7 @@ from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
 from ksect.orchestrator.staging.project import Project
 from ksect.orchestrator.staging.stage import stage
-
-
-def write(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-
-
-def until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from tests.workspaces import ship, write
 
 
 def is_gone(pid):
@@ -63,10 +50,7 @@ class Rig:
         expect.check_files()
         files = {name: bundle_of(path) for name, path in expect.files().items()}
         for bundle in [*staged.bundles, *files.values()]:
-            receiver = self.store.receiver(bundle.digest)
-            for chunk in bundle.chunks():
-                receiver.write(chunk)
-            receiver.finish()
+            ship(bundle, self.store)
         return Recipe(
             layout=staged.layout,
             build=build and BuildSettings(**build),

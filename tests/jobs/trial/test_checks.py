@@ -8,7 +8,9 @@ from safetensors.numpy import save_file
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.trial.control import Cancelled
-from tests.jobs.trial.rig import Rig, until, write
+from tests.command import wait_until
+from tests.jobs.trial.rig import Rig
+from tests.workspaces import write
 
 # Patch "one" changes the loss from step 3 on, "two" then hangs, and "three" ends the run early.
 TRAIN = """
@@ -43,7 +45,7 @@ def test_a_diverging_test_is_stopped_with_the_full_verdict(rig, arguments, log, 
     assert rig.run(recipe, reference=reference).verdict == "good"
 
     future, control = rig.start(recipe, 0b001)
-    until(lambda: control.phase == "waiting")
+    wait_until(lambda: control.phase == "waiting")
     control.set_reference(reference)
     full = future.result()
     assert (full.failure, full.stopped_early) == ("mismatch", False)
@@ -51,7 +53,7 @@ def test_a_diverging_test_is_stopped_with_the_full_verdict(rig, arguments, log, 
     assert json.loads((rig.folder / "checks/metrics.json").read_text())["status"] == "fail"
 
     future, control = rig.start(recipe, 0b011)
-    until(lambda: control.phase == "testing")
+    wait_until(lambda: control.phase == "testing")
     control.set_reference(reference)
     early = future.result()
     assert early.stopped_early
@@ -75,7 +77,7 @@ def test_only_a_trial_that_may_pass_waits_and_waiting_can_be_cancelled(rig):
     assert rig.trial("exit 1", expect=BASELINE).failure == "exit"
     assert rig.trial("echo no metrics", expect=BASELINE).failure == "mismatch"
     future, control = rig.start(rig.recipe("echo step 1 loss 2.5", expect=BASELINE))
-    until(lambda: control.phase == "waiting")
+    wait_until(lambda: control.phase == "waiting")
     control.cancel()
     with pytest.raises(Cancelled):
         future.result()

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import setuptools
 
-from tests.jobs.trial.rig import Rig, write
+from tests.jobs.trial.rig import Rig
+from tests.workspaces import write
 
 SHOW = [sys.executable, "-c", "import json, os; print(json.dumps(dict(os.environ)))"]
 

@@ -10,8 +10,9 @@ from ksect.jobs.trial.diagnosis import describe_crash
 from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.verdict import LACKING
-from tests.jobs.trial.rig import Rig, write
+from tests.jobs.trial.rig import Rig
 from tests.reference_data import reference_data
+from tests.workspaces import write
 
 
 @pytest.fixture

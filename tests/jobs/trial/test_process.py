@@ -12,7 +12,8 @@ from ksect.jobs.errors import TrialFault
 from ksect.jobs.trial.command.ports import reserved_port
 from ksect.jobs.trial.command.process import Ending, Launch, run_command
 from ksect.jobs.trial.control import Cancelled, Control
-from tests.jobs.trial.rig import Rig, is_gone, until
+from tests.command import wait_until
+from tests.jobs.trial.rig import Rig, is_gone
 
 # Leaves a grandchild that has a session of its own and ignores SIGTERM.
 ESCAPE = """
@@ -36,7 +37,7 @@ def test_a_timeout_leaves_no_process(tmp_path):
     pid = tmp_path / "pid"
     launch = Launch(ESCAPE.format(pid) + "sleep 600", tmp_path, dict(os.environ), timeout=0.01)
     # Time runs out only once the grandchild is there.
-    ending = run_command(launch, tmp_path / "log", Control(), lambda: until(pid.exists))
+    ending = run_command(launch, tmp_path / "log", Control(), lambda: wait_until(pid.exists))
     assert ending == Ending(None, timed_out=True)
     assert is_gone(int(pid.read_text()))
 
@@ -44,7 +45,7 @@ def test_a_timeout_leaves_no_process(tmp_path):
 def test_a_cancel_leaves_no_process_and_the_bench_usable(tmp_path):
     rig, pid = Rig(tmp_path), tmp_path / "pid"
     future, control = rig.start(rig.recipe(ESCAPE.format(pid) + "sleep 600"))
-    until(pid.exists)
+    wait_until(pid.exists)
     assert control.phase == "testing"
     control.cancel()
     with pytest.raises(Cancelled):
@@ -67,19 +68,19 @@ def test_a_killed_worker_leaves_no_process_and_no_link(tmp_path, pytestconfig):
     worker = subprocess.Popen(
         [sys.executable, "-c", WORKER, tmp_path, command], cwd=pytestconfig.rootpath
     )
-    until(pid.exists)
+    wait_until(pid.exists)
     link = Path((tmp_path / "tmpdir").read_text())
     assert link.is_symlink()
     worker.kill()
     worker.wait()
-    until(lambda: is_gone(int(pid.read_text())) and not link.is_symlink())
+    wait_until(lambda: is_gone(int(pid.read_text())) and not link.is_symlink())
 
 
 @pytest.mark.parametrize("name", ["KILL", "TERM"])
 def test_a_killed_supervisor_is_a_fault(tmp_path, name):
     with pytest.raises(TrialFault):
         run(tmp_path, f"echo $$ > pid; sleep 0.2; kill -{name} $PPID; exec sleep 600")
-    until(lambda: is_gone(int((tmp_path / "pid").read_text())))
+    wait_until(lambda: is_gone(int((tmp_path / "pid").read_text())))
 
 
 def test_a_script_that_kills_its_own_group_gets_its_own_status(tmp_path):

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from ksect.jobs.errors import AddressInUse, DiskFull, KsectError
-from tests.jobs.trial.rig import Rig, write
+from tests.jobs.trial.rig import Rig
+from tests.workspaces import write
 
 
 @pytest.fixture

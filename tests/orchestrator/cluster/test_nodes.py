@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import ksect
 from ksect.jobs.parity.checkpoints.values import PIECE_BYTES
 from tests.command import finish, wait_until
 from tests.orchestrator.cluster.bisection import Bisection, assert_nothing_left
+from tests.workspaces import run_git
 
 
 def test_trials_run_on_every_worker_with_the_whole_source(cluster):
@@ -37,20 +37,16 @@ def test_commits_diffs_and_references_reach_the_nodes(cluster):
     repository = folder / "repository"
     repository.mkdir(parents=True)
 
-    def git(*words):
-        identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
-        return subprocess.check_output(["git", *identity, *words], cwd=repository, text=True)
-
-    git("init", "--quiet")
+    run_git(repository, "init", "--quiet")
     for number in range(7):
         (repository / "loss").write_text(f"step 1 loss 2.5\nstep 2 loss {1 + (number >= 4)}.5\n")
         (repository / f"file{number}").write_text("new\n")
-        git("add", ".")
-        git("commit", "--quiet", "--message", f"change {number}")
+        run_git(repository, "add", ".")
+        run_git(repository, "commit", "--quiet", "--message", f"change {number}")
         if number == 0:
             shutil.copytree(repository, folder / "first", ignore=shutil.ignore_patterns(".git"))
             shutil.copy(repository / "loss", folder / "golden.log")
-    git("format-patch", "--quiet", "--output-directory", "../diffs", "HEAD~6")
+    run_git(repository, "format-patch", "--quiet", "--output-directory", "../diffs", "HEAD~6")
     jobs = [
         {"name": name, "kind": "bisect", "source": source, "patches": patches}
         | {"test": {"command": "cat loss"}, "expect": {"metrics": {"reference": reference}}}
@@ -62,7 +58,9 @@ def test_commits_diffs_and_references_reach_the_nodes(cluster):
     (folder / "sweep.yaml").write_text(json.dumps({"name": "both", "jobs": jobs}))
     run = cluster.head.ksect("sweep", folder / "sweep.yaml")
     found = [[c["patches"] for c in job["result"]["culprits"]] for job in run.json["jobs"]]
-    assert found == [[[git("rev-parse", "HEAD~2").strip()]], [["0004-change-4.patch"]]], run.stderr
+    assert found == [[[run_git(repository, "rev-parse", "HEAD~2")]], [["0004-change-4.patch"]]], (
+        run.stderr
+    )
     assert_nothing_left(cluster.head, *cluster.workers)
 
 

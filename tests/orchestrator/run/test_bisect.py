@@ -11,7 +11,8 @@ from itertools import pairwise
 import pytest
 
 from tests.command import run_ksect
-from tests.projects import culprits, finished, git, has, list_project, snapshot, write_config
+from tests.projects import culprits, finished, has, list_project, snapshot, write_config
+from tests.workspaces import run_git
 
 
 def test_a_culprit_comes_with_evidence_and_a_command_that_reproduces_it(tmp_path, ksect_cli):
@@ -49,23 +50,23 @@ def test_flags_from_a_folder_with_its_own_packages_on_a_private_ray(tmp_path):
 
 def test_a_history_with_merges_gives_what_git_bisect_gives(tmp_path, ksect_cli):
     repo = tmp_path / "repo"
-    git(tmp_path, "init", "-q", "-b", "main", "repo")
+    run_git(tmp_path, "init", "-q", "-b", "main", "repo")
 
     def commit(name, text):
         (repo / name).write_text(text)
-        git(repo, "add", name)
-        git(repo, "commit", "-qm", f"Change {name}")
+        run_git(repo, "add", name)
+        run_git(repo, "commit", "-qm", f"Change {name}")
 
     commit("model.py", "def loss():\n    return 1\n")
-    good = git(repo, "rev-parse", "HEAD")
+    good = run_git(repo, "rev-parse", "HEAD")
     for number in range(4):
-        git(repo, "switch", "-qc", f"topic{number}")
+        run_git(repo, "switch", "-qc", f"topic{number}")
         commit(f"topic{number}", "new")
         if number == 2:
             commit("model.py", "def loss():\n    return 2\n")
-        git(repo, "switch", "-q", "main")
+        run_git(repo, "switch", "-q", "main")
         commit("notes", str(number))
-        git(repo, "merge", "-q", "--no-ff", "-m", "Merge", f"topic{number}")
+        run_git(repo, "merge", "-q", "--no-ff", "-m", "Merge", f"topic{number}")
     (repo / "check.py").write_text("import model\nassert model.loss() == 1\n")
     before = snapshot(repo)
 
@@ -75,9 +76,9 @@ def test_a_history_with_merges_gives_what_git_bisect_gives(tmp_path, ksect_cli):
     )
     assert snapshot(repo) == before
 
-    git(repo, "bisect", "start", "--first-parent", "main", good)
-    git(repo, "bisect", "run", sys.executable, "-B", "check.py")
-    assert culprits(run.json) == [[git(repo, "rev-parse", "refs/bisect/bad")]]
+    run_git(repo, "bisect", "start", "--first-parent", "main", good)
+    run_git(repo, "bisect", "run", sys.executable, "-B", "check.py")
+    assert culprits(run.json) == [[run_git(repo, "rev-parse", "refs/bisect/bad")]]
 
 
 def test_diffs_that_build_on_a_culprit_leave_with_it_unblamed(tmp_path, ksect_cli):
