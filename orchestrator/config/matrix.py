@@ -11,12 +11,13 @@ from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import natural_order
 from ksect.orchestrator.config.raw_config import RawConfig
-from ksect.orchestrator.config.yaml_text import Text, is_null, typed
+from ksect.orchestrator.config.sweep_config import SweepEntry
+from ksect.orchestrator.config.yaml_text import Text, typed
 
 
-def combinations(keys: RawConfig, room: int) -> list[dict[str, Any]]:
-    """`keys` are those of one valid entry, and the sweep has `room` for so many more jobs."""
-    raw_matrix = {} if is_null(keys.data.get("matrix")) else keys.data["matrix"]
+def combinations(entry: SweepEntry, keys: RawConfig, room: int) -> list[dict[str, Any]]:
+    """`keys` are the entry as it was written, and the sweep has `room` for so many more jobs."""
+    raw_matrix = keys.data["matrix"] if entry.matrix else {}
     matrix = {key: _values(key, given, keys) for key, given in raw_matrix.items()}
     if (count := math.prod(map(len, matrix.values()))) > room:
         spelt = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
@@ -24,7 +25,7 @@ def combinations(keys: RawConfig, room: int) -> list[dict[str, Any]]:
             f"{keys.place_of('matrix')}: the matrix has {spelt} combinations, which takes the "
             f"sweep past the limit of {limits.SWEEP_JOBS:,} jobs"
         )
-    excluded = set() if is_null(keys.data.get("exclude")) else set(_excluded(matrix, keys))
+    excluded = set(_excluded(matrix, keys)) if entry.exclude else set()
     kept = [
         {key: matrix[key][choice] for key, choice in zip(matrix, choices, strict=True)}
         for choices in itertools.product(*(range(len(values)) for values in matrix.values()))

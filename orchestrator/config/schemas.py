@@ -7,7 +7,7 @@ from pydantic import BaseModel, TypeAdapter, create_model
 from ksect.jobs.parity.table import CHECKS
 from ksect.orchestrator import results
 from ksect.orchestrator.config.selection import Selection
-from ksect.orchestrator.config.sweep import SweepFile
+from ksect.orchestrator.config.sweep_config import SweepFile
 from ksect.orchestrator.config.trial_config import TrialConfig
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}

@@ -4,13 +4,10 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
-
-from pydantic import ConfigDict, Field
+from typing import Any
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.model import Settings, UserPath
 from ksect.jobs.parity.table import Check
 from ksect.orchestrator.config.base_config import read_base_config
 from ksect.orchestrator.config.job import Job, Request
@@ -18,34 +15,8 @@ from ksect.orchestrator.config.load import typed_job
 from ksect.orchestrator.config.matrix import combinations
 from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.selection import Selection
-from ksect.orchestrator.config.trial_config import Workers
+from ksect.orchestrator.config.sweep_config import SweepEntry, SweepFile
 from ksect.orchestrator.config.yaml_text import is_null, typed
-
-
-class SweepEntry(Settings):
-    """Any other key belongs to the job's config, or is an argument of its check."""
-
-    model_config = ConfigDict(extra="allow")
-
-    name: str | None = None
-    """Default: the kind."""
-    kind: Literal["bisect", "test", "inspect", "checkpoints", "drafts", "tokenizers", "metrics"]
-    config: UserPath | None = None
-    """A base config. Keys given here override it."""
-    matrix: dict[str, Any] = Field(default_factory=dict)
-    """Dotted keys, each with a list of values or `{glob: PATTERN}`. Every combination runs."""
-    exclude: list[dict[str, Any]] = Field(default_factory=list)
-    """Combinations that do not run: those that have all the values of one of these."""
-
-
-class SweepLimits(Settings):
-    workers: Workers | None = None
-    """Trials at once, over all jobs."""
-
-
-class SweepFile(SweepLimits):
-    name: str = "sweep"
-    jobs: list[SweepEntry] = Field(min_length=1)
 
 
 def expand_sweep(document: RawConfig) -> Request:
@@ -67,7 +38,7 @@ def _expand_entry(entry: SweepEntry, keys: RawConfig, room: int) -> Iterator[Job
     for key, value in keys.data.items():
         if key not in SweepEntry.model_fields:
             common = common.set(key, value) if "." in key else common.merge({key: value})
-    for combination in combinations(keys, room):
+    for combination in combinations(entry, keys, room):
         document = common
         for key, value in combination.items():
             document = document.set(key, value)

@@ -10,7 +10,7 @@ from ksect.jobs.parity.table import CHECKS
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import load_request, typed_job
 from ksect.orchestrator.config.raw_config import RawConfig
-from ksect.orchestrator.config.sweep import SweepLimits
+from ksect.orchestrator.config.sweep_config import SweepLimits
 from ksect.orchestrator.config.trial_config import TrialConfig
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher

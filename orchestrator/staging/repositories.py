@@ -38,9 +38,7 @@ class PackedRange:
                 f"{commits.source}: cannot pack the commits: {error}{advice}"
             ) from None
         self.bundle = _objects_bundle(self._scratch / "objects")
-        self.packed_commits = PackedCommits(
-            self.bundle.digest, folder, self._modules, tuple(ignore)
-        )
+        self.commits = PackedCommits(self.bundle.digest, folder, self._modules, tuple(ignore))
         if commits.subfolder:
             self.notes.append(
                 f"{commits.source} is a folder inside the repository {commits.repository.top}, "

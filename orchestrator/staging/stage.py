@@ -109,7 +109,7 @@ def _add_commits(staged: Staged, project: Project, commits: GitRange, scratch: P
     staged.bundles.append(packed.bundle)
     staged.workspace_bytes += packed.workspace_bytes
     staged.notes += packed.notes
-    staged.layout = replace(staged.layout, packed_commits=packed.packed_commits)
+    staged.layout = replace(staged.layout, packed_commits=packed.commits)
     staged.fingerprint["`ignore`"] = short_digest("\n".join(project.ignore))
 
 
