@@ -120,6 +120,8 @@ class Station:
         """Without a recipe, the last one holds."""
         with self._lock:
             self.renew()
+            # The driver gives up on a trial whose logs it cannot save, and that one runs on.
+            self._stop_trial()
             self._recipe = recipe or self._recipe
             folder = self._home.path / "trial"
             remove_tree(folder)
@@ -154,9 +156,7 @@ class Station:
         """Stop and tidy up. With `last`, say whether the run has left nothing on this node."""
         with self._lock:
             self._closed.set()
-            if self._trial:
-                self._trial.control.cancel()
-                self._trial.ended.wait()
+            self._stop_trial()
             if self._site.keep:
                 return True
             if self._receiver:
@@ -165,6 +165,11 @@ class Station:
             self._home.remove()
             self._run_folder.release()
             return last and clear_if_unused(self._site.folder)
+
+    def _stop_trial(self) -> None:
+        if self._trial:
+            self._trial.control.cancel()
+            self._trial.ended.wait()
 
     def _run(self, trial: _Trial, order: Order) -> None:
         assert self._recipe
