@@ -41,8 +41,8 @@ def _rebased(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
             case ("source",) | ("patches", *_) | ("expect", "tokenizers", "data"):
                 return _absolute(node, base)
             case ("expect", kind, "reference") if isinstance(node, str) and node != "baseline":
-                may_be_hub_name = kind == "tokenizers" and not (base / node).exists()
-                return node if may_be_hub_name else _absolute(node, base)
+                on_the_hub = kind == "tokenizers" and is_hub_name(node, base / node)
+                return node if on_the_hub else _absolute(node, base)
         return node
 
     rebased: dict[str, Any] = walk(data, ())

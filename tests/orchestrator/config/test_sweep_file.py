@@ -86,3 +86,15 @@ TEN = list(range(10))
 def test_bad_sweeps(tmp_path, job, message):
     with pytest.raises(KsectError, match=message):
         load(tmp_path, f"  - {job}\n")
+
+
+@pytest.mark.parametrize(("name", "is_folder"), [("out/tokenizer", True), ("org/model", False)])
+def test_a_base_configs_missing_folder_is_not_taken_for_a_hub_name(tmp_path, name, is_folder):
+    (tmp_path / "base" / "out").mkdir(parents=True)
+    (tmp_path / "base" / "t.yaml").write_text(
+        "source: src\npatches: own.txt\ntest: {command: run}\n"
+        f"expect: {{tokenizers: {{path: made, data: texts.jsonl, reference: {name}}}}}\n"
+    )
+    [job] = load(tmp_path, "  - {kind: bisect, config: base/t.yaml}\n")
+    meant = str(tmp_path / "base" / name) if is_folder else name
+    assert job.config.expect.tokenizers.reference == meant
