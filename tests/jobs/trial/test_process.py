@@ -36,8 +36,12 @@ def test_a_normal_end_leaves_no_process(tmp_path):
 def test_a_timeout_leaves_no_process(tmp_path):
     pid = tmp_path / "pid"
     launch = Launch(ESCAPE.format(pid) + "sleep 600", tmp_path, dict(os.environ), timeout=0.01)
-    # Time runs out only once the grandchild is there.
-    ending = run_command(launch, tmp_path / "log", Control(), lambda: wait_until(pid.exists))
+
+    def hold_the_clock():
+        wait_until(pid.exists)  # so that time runs out only once the grandchild is there
+        return False
+
+    ending = run_command(launch, tmp_path / "log", Control(), hold_the_clock)
     assert ending == Ending(None, timed_out=True)
     assert is_gone(int(pid.read_text()))
 
