@@ -7,14 +7,21 @@ requirement=${2:-torch}
 
 install() { "$python" -m pip install --quiet "$@"; }
 
+# uv knows where PyTorch keeps its CPU builds. It is borrowed for this one step.
+install_from_pytorch() (
+  tools=$(mktemp -d)
+  trap 'rm -rf "$tools"' EXIT
+  install --target "$tools" 'uv>=0.7' &&
+    "$tools/bin/uv" pip install --quiet --no-cache --no-deps --python "$python" \
+      --torch-backend cpu "$requirement"
+)
+
 if "$python" -m pip show --quiet torch 2>/dev/null; then
   exit 0
 fi
 if ! nvidia-smi -L >/dev/null 2>&1; then
-  # First a wheel that pip is set up to find on this machine, then PyTorch's own CPU builds.
-  install --no-deps --no-index "$requirement" 2>/dev/null ||
-    install --no-deps --retries 0 --timeout 15 \
-      --index-url "${TORCH_INDEX_URL:-https://download.pytorch.org/whl/cpu}" "$requirement" ||
+  # First a wheel that pip is set up to find on this machine.
+  install --no-deps --no-index "$requirement" 2>/dev/null || install_from_pytorch ||
     echo "No CPU build of $requirement can be had, so the default one is installed." >&2
 fi
 install "$requirement"
