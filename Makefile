@@ -28,7 +28,7 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/lint-imports
 
 test: lint
-	$(VENV)/bin/pytest --durations=10
+	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup --durations 10
 
 # Apart from ksect's own packages, because picire needs an old setuptools.
 $(VENV)/peers/.installed: tests/benchmarks/peers/requirements.txt | $(VENV)/.installed

@@ -13,6 +13,16 @@ from tests.command import QUIET, run_ksect
 os.environ.update(QUIET)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """In a parallel run, one process has the shared Ray and the other makes the hosts."""
+    for item in items:
+        if "shared_ray" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("ray"))
+        elif item.path.parent.name in ("cluster", "deploy"):
+            item.add_marker(pytest.mark.xdist_group("hosts"))
+
+
 @pytest.fixture(scope="session")
 def shared_ray():
     """The environment in which ksect joins it."""

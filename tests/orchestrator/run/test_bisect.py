@@ -181,9 +181,10 @@ def test_trials_have_their_own_names_and_the_same_threads(tmp_path, ksect_cli):
 
 def test_a_huge_log_costs_the_driver_no_memory(tmp_path, shared_ray):
     config = list_project(tmp_path, "head -c 400M /dev/zero | tr '\\0' '\\n'")
+    # Not ru_maxrss, which a child inherits from pytest.
     measure = (
-        "import ksect, resource, sys; ksect.run_test(sys.argv[1], out=sys.argv[2]); "
-        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+        "import ksect, sys; ksect.run_test(sys.argv[1], out=sys.argv[2]); "
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
     arguments = [sys.executable, "-c", measure, config, tmp_path / "run"]
     peak = subprocess.check_output(arguments, env=os.environ | shared_ray)
