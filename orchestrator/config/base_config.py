@@ -40,6 +40,9 @@ def _rebased(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
                 return node
             case ("source",) | ("patches", *_) | ("expect", "tokenizers", "data"):
                 return _absolute(node, base)
+            case ("overlay",):
+                sources = _as_list(_absolute(data.get("source"), base))
+                return [_overlay(item, sources, base) for item in _as_list(node)]
             case ("expect", kind, "reference") if isinstance(node, str) and node != "baseline":
                 on_the_hub = kind == "tokenizers" and is_hub_name(node, base / node)
                 return node if on_the_hub else _absolute(node, base)
@@ -47,6 +50,17 @@ def _rebased(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
 
     rebased: dict[str, Any] = walk(data, ())
     return rebased
+
+
+def _overlay(value: Any, sources: list[Any], base: Path) -> Any:
+    """One that is spelt from the source stays so, and follows a source that the sweep gives."""
+    if not isinstance(value, str) or any(os.path.exists(f"{top}/{value}") for top in sources):
+        return value
+    return _absolute(value, base) if os.path.exists(base / value) else value
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [] if is_null(value) else [value]
 
 
 def _absolute(value: Any, base: Path) -> Any:

@@ -98,3 +98,14 @@ def test_a_base_configs_missing_folder_is_not_taken_for_a_hub_name(tmp_path, nam
     [job] = load(tmp_path, "  - {kind: bisect, config: base/t.yaml}\n")
     meant = str(tmp_path / "base" / name) if is_folder else name
     assert job.config.expect.tokenizers.reference == meant
+
+
+@pytest.mark.parametrize("overlay", ["check.py", "src/check.py"])
+def test_a_base_configs_overlay_starts_at_its_source_or_its_file(tmp_path, overlay):
+    (tmp_path / "other/src").mkdir(parents=True)
+    (tmp_path / "other/src/check.py").touch()
+    (tmp_path / "other/b.yaml").write_text(
+        f"source: src\npatches: p.txt\noverlay: [{overlay}]\ntest: {{command: run}}\n"
+    )
+    [job] = load(tmp_path, "  - {kind: bisect, config: other/b.yaml}\n")
+    assert job.config.overlay == [tmp_path / "other/src/check.py"]
