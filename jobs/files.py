@@ -9,6 +9,8 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 
+_DIGITS = re.compile("[0-9]+")
+
 
 @contextmanager
 def reading(origin: str | Path, advice: str = "") -> Iterator[None]:
@@ -37,7 +39,7 @@ def why_not_a_folder(path: Path) -> str | None:
 
 def natural_order(path: Path | str) -> str:
     """A key by which 2 comes before 10."""
-    return re.sub("[0-9]+", lambda number: number[0].zfill(24), str(path)) + f"\0{path}"
+    return _DIGITS.sub(lambda number: number[0].zfill(24), str(path)) + f"\0{path}"
 
 
 def remove_tree(path: Path | str) -> None:

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from ksect.jobs.errors import DiskFull, KsectError
 from ksect.jobs.model import Result
 from ksect.orchestrator.assignment import Assignment, Ended
-from ksect.orchestrator.cluster.cluster import WORKERS_WITHOUT_DEVICE, Cluster
+from ksect.orchestrator.cluster.cluster import Cluster
 from ksect.orchestrator.cluster.worker import Worker
-from ksect.orchestrator.config.resources import spell_resources
+from ksect.orchestrator.config.resources import WORKERS_WITHOUT_DEVICE, spell_resources
 from ksect.orchestrator.errors import ClusterLost, Interrupted, cluster_lost
 from ksect.orchestrator.progress import Progress, WorkerProgress
 from ksect.orchestrator.run.check_job import CheckJob

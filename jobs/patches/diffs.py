@@ -21,7 +21,7 @@ from ksect.jobs.text import encoding_of, open_bytes
 SUFFIXES = (".patch", ".diff")
 
 # A longer list loads at once, and the rest of it is checked before it is shipped.
-_CHECKED_ON_LOADING = 1000
+_CHECKED_ON_LOADING = 250
 _FIRST_HEADER = re.compile(rb"^(?:diff --git |\+\+\+ ).*", re.MULTILINE)
 # What tools write for a commit or a patch that changes nothing.
 _ONLY_A_HEADER = re.compile(

@@ -151,12 +151,15 @@ def _run(
     command = Invocation(kind, json)
 
     def work(watcher: "Watcher") -> "Result":
-        from ksect.orchestrator.run.plan import plan
-        from ksect.orchestrator.run.session import start_run
-
         request = load()
         command.hide(secrets_of(request.jobs))
-        return plan(request, options) if dry_run else start_run(request, options, watcher)
+        if dry_run:
+            from ksect.orchestrator.run.plan import plan
+
+            return plan(request, options)
+        from ksect.orchestrator.run.session import start_run
+
+        return start_run(request, options, watcher)
 
     command.run(work)
 

@@ -17,11 +17,16 @@ from ksect.orchestrator.cluster.connection import Connection, connect, runs_priv
 from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.pool import Pool
 from ksect.orchestrator.cluster.worker import Shared
-from ksect.orchestrator.config.resources import DEVICES, Resources, asks_for_device, spell_resources
+from ksect.orchestrator.config.resources import (
+    DEVICES,
+    WORKERS_WITHOUT_DEVICE,
+    Resources,
+    asks_for_device,
+    spell_resources,
+)
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.progress import Watcher
 
-WORKERS_WITHOUT_DEVICE = 8
 _LEASE_SECONDS = 20.0
 _LEASES_UNTIL_LOST = 3  # for a silent head
 _AUTOSCALER_SECONDS = 30  # it looks for demand every 5

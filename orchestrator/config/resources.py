@@ -9,6 +9,7 @@ Resources = Mapping[str, float]
 
 _RAY_NAMES = {"cpu": "CPU", "gpu": "GPU", "npu": "NPU", "memory": "memory"}
 DEVICES = ("GPU", "NPU", "TPU", "HPU", "neuron_cores")
+WORKERS_WITHOUT_DEVICE = 8  # by default
 
 
 def _in_ray_names(given: Any) -> Any:

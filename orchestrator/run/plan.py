@@ -7,10 +7,9 @@ from typing import Any
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.table import Check
 from ksect.jobs.wording import counted
-from ksect.orchestrator.cluster.cluster import WORKERS_WITHOUT_DEVICE
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.config.job import Job, Request
-from ksect.orchestrator.config.resources import asks_for_device
+from ksect.orchestrator.config.resources import WORKERS_WITHOUT_DEVICE, asks_for_device
 from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.results import PlannedJob, PlanResult
 from ksect.orchestrator.run.inputs import Inputs, Loaded, load_all
