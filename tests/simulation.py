@@ -1,14 +1,108 @@
-"""Runs a search against a hidden truth, as the scheduler would, on a clock of its own."""
+"""The real scheduler on a simulated cluster, against a hidden truth. Nothing touches the disk."""
 
-from collections.abc import Callable
+import queue
+from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
-from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.pacing import linger
-from ksect.orchestrator.search.protocol import Answer, Outcome, Search
+from ksect.jobs.patches.base import PatchList
+from ksect.jobs.trial.report import TrialReport
+from ksect.orchestrator import assignment, scheduler
+from ksect.orchestrator.assignment import Kit
+from ksect.orchestrator.cluster import pool
+from ksect.orchestrator.config.job import Job
+from ksect.orchestrator.config.trial_config import TrialConfig
+from ksect.orchestrator.run import faults, history, row, trial_job
+from ksect.orchestrator.run.inputs import Inputs
+from ksect.orchestrator.search.protocol import Answer, Outcome
+from tests.simulated_cluster import SimulatedCluster, SimulatedWorker
 
-TRIAL_SECONDS = 10.0  # pacing thinks in seconds; everything here is in trial times
-INSTANT = 1e-9
+TRIAL_SECONDS = 10.0  # one trial time
+
+
+class _Patches(PatchList):
+    kind = "list"
+
+    def __init__(self, problem):
+        super().__init__("patches", [f"p{position}" for position in range(problem.size)])
+        self.requires = lambda: problem.requires
+
+
+class _Nowhere(type(Path())):
+    def mkdir(self, **_):
+        pass
+
+
+class Simulation(SimulatedCluster):
+    """Add jobs, set what happens when with `clock.after`, and `run`."""
+
+    def __init__(self, nodes, **options):
+        super().__init__(nodes, **options)
+        self._jobs = []
+        self._patches = ExitStack()
+        clock = self.clock
+        time = SimpleNamespace(monotonic=clock.now, time=clock.now)
+
+        class Events(queue.Queue):
+            def get(self, block=True, timeout=None):
+                return super().get(block) if timeout is None else clock.wait(self, timeout)
+
+        changes = [(m, "time", time) for m in (assignment, scheduler, pool, faults, row, trial_job)]
+        changes += [
+            (scheduler, "queue", SimpleNamespace(SimpleQueue=Events, Empty=queue.Empty)),
+            (scheduler, "_TICK_SECONDS", TRIAL_SECONDS / 2),
+            (pool, "Worker", lambda *spec: SimulatedWorker(self, *spec[:3])),
+            (history, "Journal", lambda folder: SimpleNamespace(append=lambda record: None)),
+            (row, "save_result", lambda result, *_: result),
+        ]
+        for change in changes:
+            self._patches.enter_context(patch.object(*change))
+
+    def add(self, problem, test, *, only=None, max_trials=None, **keys):
+        """`test` takes an Attempt, and gives a TrialReport or a fault, and its seconds."""
+        search = {"strategy", "find", "confirmations", "flaky", "confidence"}
+        keys["search"] = {key: getattr(problem, key) for key in search} | {"max_trials": max_trials}
+        if problem.baseline_trials > 1:
+            keys["expect"] = {"metrics": {"reference": "baseline"}}
+        config = TrialConfig(source=".", patches="patches", test={"command": "test"}, **keys)
+        inputs = Inputs(config, SimpleNamespace(patches=_Patches(problem)), only)
+        kit = Kit(SimpleNamespace(expect=config.expect), [], config.resources, 0)
+        folder = _Nowhere(f"/nonexistent/{len(self._jobs)}")
+        self.tests[folder] = test
+        context = row.RunContext(self, (), False, "ksect resume")
+        job = Job("bisect" if only is None else "test", config)
+        self._jobs.append(trial_job.TrialJob(job, folder, context, inputs, kit))
+        job = self._jobs[-1]
+        job.search, job.journal, job.records = job._search, job._history, []
+        job.journal._journal.append = job.records.append
+        return job
+
+    def run(self, workers):
+        """Returns the seconds that passed."""
+        with self._patches:
+            scheduler.Scheduler(self._jobs, self, workers, len(self._jobs) > 1).run()
+        return round(self.clock.now() - self.clock.began, 3)
+
+    def limit_workers(self, count):
+        self.the_pool.limit = count
+
+
+def report_of(outcome):
+    return TrialReport(
+        verdict=outcome.verdict, failure=outcome.failure, signature=outcome.signature
+    )
+
+
+def timed(truth, length=lambda outcome: 1.0):
+    """A test for `Simulation.add`. `length` is in trial times."""
+
+    def test(attempt):
+        outcome = truth(attempt.subset)
+        return report_of(outcome), length(outcome) * TRIAL_SECONDS
+
+    return test
 
 
 @dataclass(frozen=True)
@@ -19,59 +113,21 @@ class Run:
     outcomes: list[Outcome]
 
 
-@dataclass(frozen=True)
-class _Trial:
-    outcome: Outcome
-    start: float
-    end: float
+def simulate(problem, truth, workers, length=lambda outcome: 1.0, *, max_trials=None, **options):
+    """One bisection on one node. `workers` is a number, or gives a new one twice a trial time."""
+    simulation = Simulation({"node": {"CPU": 4096}}, **options)
+    job = simulation.add(problem, timed(truth, length), max_trials=max_trials)
 
+    def vary():
+        simulation.limit_workers(workers())
+        simulation.clock.after(TRIAL_SECONDS / 2, vary)
 
-def simulate(
-    search: Search,
-    truth: Callable[[Subset], Outcome],
-    workers: int | Callable[[], int],
-    length: Callable[[Outcome], float] = lambda outcome: 1.0,
-    *,
-    max_trials: int | None = None,
-    barrier: bool = False,
-) -> Run:
-    """With `barrier`, the search hears nothing until every trial of a round has ended."""
-    now = 0.0
-    started = 0
-    held_since = None
-    running: list[_Trial] = []
-    outcomes: list[Outcome] = []
-    durations: list[float] = []
-    while True:
-        slots = workers() if callable(workers) else workers
-        plan = search.plan([trial.outcome.subset for trial in running], slots)
-        if plan.done:
-            break
-        running = [trial for index, trial in enumerate(running) if index not in plan.cancel]
-
-        wait = 0.0
-        if held_since is not None:
-            ages = [(now - trial.start) * TRIAL_SECONDS for trial in running]
-            wait = linger(ages, durations, (now - held_since) * TRIAL_SECONDS) / TRIAL_SECONDS
-        if wait <= INSTANT:
-            held_since = None
-            assert len(plan.start) <= max(0, slots - len(running)), "more trials than workers"
-            assert running or plan.start, "the search is neither done nor busy"
-            for probe in plan.start[: None if max_trials is None else max_trials - started]:
-                outcome = truth(probe.subset)
-                running.append(_Trial(outcome, now, now + length(outcome)))
-                started += 1
-            if not running:
-                break
-
-        ends = [trial.end for trial in running]
-        next_end = max(ends) if barrier else min(ends)
-        now = min(next_end, now + wait) if wait > INSTANT else next_end
-        for trial in sorted(running, key=lambda trial: trial.end):
-            if trial.end <= now + INSTANT:
-                search.record(trial.outcome)
-                outcomes.append(trial.outcome)
-                durations.append((trial.end - trial.start) * TRIAL_SECONDS)
-                held_since = now if held_since is None else held_since
-        running = [trial for trial in running if trial.end > now + INSTANT]
-    return Run(search.answer(), now, started, outcomes)
+    if callable(workers):
+        simulation.clock.after(0, vary)
+    seconds = simulation.run(workers() if callable(workers) else workers)
+    assert not job.error, job.error
+    outcomes = [
+        Outcome(trial.subset, trial.report.verdict, trial.report.failure, trial.report.signature)
+        for trial in job.journal.finished
+    ]
+    return Run(job.search.answer(), seconds / TRIAL_SECONDS, job.journal.started, outcomes)

@@ -6,7 +6,6 @@ python -m tests.benchmarks.flaky [CASES]
 import random
 import statistics
 import sys
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +15,7 @@ from ksect.jobs.subsets import Subset
 from ksect.orchestrator.search.flaky.search import FlakySearch
 from ksect.orchestrator.search.protocol import Outcome, Problem
 from tests.benchmarks.measure import MET, table
+from tests.benchmarks.search import timed_decisions
 from tests.simulation import Run, simulate
 
 MAX_TRIALS = 500
@@ -94,8 +94,8 @@ def run_cases(row: Row, count: int, confidence: float = 0.99) -> list[Case]:
         rng = random.Random(f"{row.name} {confidence} {seed}")
         culprits = set(rng.sample(range(row.size), row.culprits))
         truth = flaky_truth(rng, row.false_failure, {1 << patch: rate for patch in culprits})
-        search = FlakySearch(Problem(row.size, find=row.find, flaky=True, confidence=confidence))
-        cases.append(Case(culprits, simulate(search, truth, row.workers, max_trials=MAX_TRIALS)))
+        problem = Problem(row.size, find=row.find, flaky=True, confidence=confidence)
+        cases.append(Case(culprits, simulate(problem, truth, row.workers, max_trials=MAX_TRIALS)))
     return cases
 
 
@@ -104,28 +104,14 @@ def at_most(share: float, hits: int, count: int) -> bool:
     return not hits or binomtest(hits, count, share, alternative="greater").pvalue > SIGNIFICANCE
 
 
-def decision_times(size: int = 100_000, workers: int = 256) -> list[tuple[int, float]]:
-    """Outcomes so far and CPU seconds, for each decision of a long search with uneven trials."""
+def decision_seconds(size: int = 100_000, workers: int = 256) -> list[float]:
+    """The CPU time of each decision of a long search with uneven trials."""
     rng = random.Random(0)
-    times = []
-
-    class TimedSearch(FlakySearch):
-        outcomes = 0
-
-        def record(self, outcome):
-            self.outcomes += 1
-            super().record(outcome)
-
-        def plan(self, running, slots):
-            start = time.process_time()
-            plan = super().plan(running, slots)
-            times.append((self.outcomes, time.process_time() - start))
-            return plan
-
     truth = flaky_truth(rng, 0.1, {1 << patch: 0.5 for patch in rng.sample(range(size), 2)})
-    search = TimedSearch(Problem(size, flaky=True))
-    simulate(search, truth, workers, lambda _: rng.uniform(0.8, 1.2), max_trials=2 * MAX_TRIALS)
-    return times
+    problem = Problem(size, flaky=True)
+    with timed_decisions(FlakySearch) as seconds:
+        simulate(problem, truth, workers, lambda _: rng.uniform(0.8, 1.2), max_trials=1000)
+    return seconds
 
 
 def _row_cells(row: Row, cases: list[Case]) -> list[object]:

@@ -111,7 +111,7 @@ def decisions(folder):
         for strategy in ("kary", "pooled")
         for spent in search.decision_seconds(search.culprits(count), strategy)
     ]
-    noisy = [spent for _, spent in flaky.decision_times()]
+    noisy = flaky.decision_seconds()
     work = "The search's CPU time per decision, 100,000 patches, 256 workers"
     for title, times, goal in ((work, exact, 10), ("The same with `flaky`", noisy, 100)):
         ms = [1000 * spent for spent in times]

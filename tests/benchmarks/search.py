@@ -3,11 +3,13 @@
 import random
 import sys
 import time
+from contextlib import contextmanager
 from statistics import mean
+from unittest.mock import patch
 
 from ksect.jobs.subsets import subset_of
+from ksect.orchestrator.search.exact import ExactSearch
 from ksect.orchestrator.search.protocol import Problem
-from ksect.orchestrator.search.start import start_search
 from tests.orchestrator.search.world import World, fault, named
 from tests.simulation import simulate
 
@@ -73,7 +75,7 @@ def with_uneven_trials(size, workers, cases, *, barrier):
     for case in range(cases):
         rng = random.Random(case)
         run = simulate(
-            start_search(Problem(size)),
+            Problem(size),
             culprits(1)(rng, size),
             workers,
             lambda outcome, rng=rng: rng.uniform(0.8, 1.2),
@@ -83,36 +85,36 @@ def with_uneven_trials(size, workers, cases, *, barrier):
     return mean(elapsed)
 
 
-class TimedSearch:
-    """Notes the CPU time of each decision: taking in the last outcome, and planning."""
+@contextmanager
+def timed_decisions(search_class):
+    """Gives a list of the CPU time of each decision: taking in the last outcome, and planning."""
+    seconds, recording = [], 0.0
+    record, plan = search_class.record, search_class.plan
 
-    def __init__(self, problem):
-        self._search = start_search(problem)
-        self.answer = self._search.answer
-        self._recording = 0.0
-        self.seconds = []
-
-    def record(self, outcome):
+    def timed_record(search, outcome):
+        nonlocal recording
         start = time.process_time()
-        self._search.record(outcome)
-        self._recording = time.process_time() - start
+        record(search, outcome)
+        recording = time.process_time() - start
 
-    def plan(self, running, slots):
+    def timed_plan(search, running, slots):
+        nonlocal recording
         start = time.process_time()
-        plan = self._search.plan(running, slots)
-        self.seconds.append(time.process_time() - start + self._recording)
-        return plan
+        planned = plan(search, running, slots)
+        seconds.append(time.process_time() - start + recording)
+        recording = 0.0
+        return planned
+
+    with patch.multiple(search_class, record=timed_record, plan=timed_plan):
+        yield seconds
 
 
 def decision_seconds(make_world, strategy, size=100_000, workers=256):
-    seconds = []
-    for case in range(3):
-        rng = random.Random(case)
-        search = TimedSearch(Problem(size, strategy))
-        world = make_world(rng, size)
-        simulate(search, world, workers, lambda outcome, rng=rng: rng.uniform(0.8, 1.2))
-        seconds += search.seconds
-    return sorted(seconds)
+    with timed_decisions(ExactSearch) as seconds:
+        for rng in map(random.Random, range(3)):
+            world = make_world(rng, size)
+            world.search(workers, lambda _, rng=rng: rng.uniform(0.8, 1.2), strategy=strategy)
+    return seconds
 
 
 def main(cases):

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from ksect.jobs.subsets import subset_of
 from ksect.orchestrator.search.protocol import Outcome, Problem
-from ksect.orchestrator.search.start import start_search
 from tests.orchestrator.search.world import SYMPTOMS, World, fault, named
 from tests.simulation import simulate
 
@@ -54,7 +53,7 @@ def search_somehow(rng, truth, size, *, max_trials=None, **settings):
     workers = rng.choice([1, 2, 3, 8, 8, 40, lambda: rng.randint(1, 9)])
     length = rng.choice([lambda outcome: 1.0, lambda outcome: rng.expovariate(1)])
     limit = max_trials or 5000
-    run = simulate(start_search(problem), truth, workers, length, max_trials=limit)
+    run = simulate(problem, truth, workers, length, max_trials=limit)
     assert max_trials or run.trials < limit
     check_evidence(problem, truth, run)
     return run

@@ -183,7 +183,7 @@ def test_find_all_goes_around_a_long_run_of_skips(strategy):
 @either_strategy
 @pytest.mark.parametrize("failure", [("bad", "exit"), ("skip", "build")])
 def test_a_failing_baseline_is_seen_twice_and_names_nobody(strategy, failure):
-    run = simulate(start_search(Problem(50, strategy)), lambda s: Outcome(s, *failure), 8)
+    run = simulate(Problem(50, strategy), lambda s: Outcome(s, *failure), 8)
     assert (run.answer.status, run.answer.culprits) == ("baseline_fails", ())
     assert [outcome.subset for outcome in run.outcomes].count(0) == 2
 
@@ -221,7 +221,7 @@ def test_a_signature_that_varies_is_no_contradiction():
     def truth(subset):
         return Outcome(subset, "bad", "exit", next(signatures)) if subset >> 9 & 1 else good(subset)
 
-    assert named(simulate(start_search(Problem(64)), truth, 8)) == [(9,)]
+    assert named(simulate(Problem(64), truth, 8)) == [(9,)]
 
 
 def test_a_patch_that_only_changes_how_a_culprit_crashes_is_no_partner():

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from ksect.jobs.subsets import prefix, subset_of
 from ksect.jobs.verdict import LACKING, UNFINISHED
 from ksect.orchestrator.search.protocol import Outcome, Problem
-from ksect.orchestrator.search.start import start_search
 from tests.simulation import simulate
 
 # In the order in which a trial meets them, so an earlier one hides a later one.
@@ -68,8 +67,8 @@ class World:
         return subset_of(patch for patches in self.culprits for patch in patches)
 
     def search(self, workers=8, length=lambda outcome: 1.0, max_trials=None, **settings):
-        search = start_search(Problem(self.size, **settings))
-        return simulate(search, self, workers, length, max_trials=max_trials)
+        problem = Problem(self.size, **settings)
+        return simulate(problem, self, workers, length, max_trials=max_trials)
 
 
 def named(run):

@@ -3,7 +3,6 @@
 import random
 
 from ksect.orchestrator.search.protocol import Outcome, Problem
-from ksect.orchestrator.search.start import start_search
 from tests.orchestrator.search.world import SYMPTOMS
 from tests.simulation import simulate
 
@@ -47,4 +46,4 @@ def search(
 ):
     truth = noisy(world, random.Random(seed), false_failure, false_pass, noise)
     problem = Problem(world.size, flaky=True, **settings)
-    return simulate(start_search(problem), truth, workers, length, max_trials=max_trials)
+    return simulate(problem, truth, workers, length, max_trials=max_trials)

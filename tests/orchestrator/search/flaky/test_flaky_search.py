@@ -223,7 +223,7 @@ def test_outcomes_drawn_at_random_never_stall_it():
         def truth(subset, rng=rng, symptoms=symptoms, weights=weights):
             return Outcome(subset, *rng.choices(symptoms, weights[subset])[0])
 
-        run = simulate(FlakySearch(problem), truth, rng.randint(1, 12), max_trials=60)
+        run = simulate(problem, truth, rng.randint(1, 12), max_trials=60)
         assert_evidence_was_seen(run)
         assert run.answer.culprits or run.answer.notes
         assert 0 <= run.answer.confidence <= 1 and 0 <= run.answer.false_pass <= 1

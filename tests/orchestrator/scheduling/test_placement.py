@@ -1,0 +1,73 @@
+"""Which worker gets which trial."""
+
+from collections import Counter, defaultdict
+
+import pytest
+
+from ksect.jobs.errors import AddressInUse
+from ksect.orchestrator.search.protocol import Problem
+from tests.orchestrator.scheduling.scenes import broken_by, cluster, most_at_once, named, trials
+from tests.simulation import TRIAL_SECONDS, Simulation
+
+
+@pytest.mark.parametrize("culprit", range(0, 64, 7))
+def test_a_repeat_goes_to_another_node(culprit):
+    nodes = cluster()
+    job = nodes.add(Problem(64), broken_by(culprit))
+    nodes.run(8)
+    by_subset = defaultdict(list)
+    for trial in trials(job, "finished"):
+        by_subset[trial.subset].append(trial.node)
+    repeats = [sorted(places) for places in by_subset.values() if len(places) > 1]
+    assert named(job) == [[f"p{culprit}"]]
+    assert repeats and all(places == ["a", "b"] for places in repeats)
+
+
+def test_trials_are_spread_over_the_nodes():
+    nodes = cluster(cpus=8, names="abc")
+    job = nodes.add(Problem(500), broken_by(3))
+    nodes.run(6)
+    assert Counter(trial.node for trial in trials(job)[:6]) == {"a": 2, "b": 2, "c": 2}
+
+
+def test_trials_go_only_where_their_resources_are():
+    nodes = Simulation({"plain": {"CPU": 8}, "large": {"CPU": 8, "GPU": 4}})
+    job = nodes.add(Problem(100), broken_by(30), resources={"gpu": 2})
+    nodes.run(8)
+    assert named(job) == [["p30"]]
+    assert ({trial.node for trial in trials(job)}, most_at_once(trials(job))) == ({"large"}, 2)
+
+
+def test_a_node_that_joins_is_used():
+    nodes = cluster(cpus=1, names="a")
+    job = nodes.add(Problem(1000), broken_by(30))
+    nodes.clock.after(2.5 * TRIAL_SECONDS, lambda: nodes.join("late", {"CPU": 3}))
+    nodes.run(8)
+    assert (named(job), most_at_once(trials(job))) == ([["p30"]], 4)
+    assert nodes.warnings == ["node late joined"]
+
+
+@pytest.mark.parametrize(("apart", "together"), [(1, 4), (7, 1)])
+def test_the_first_trials_wait_for_workers_that_are_about_to_start(apart, together):
+    nodes = cluster(start_seconds=lambda worker: apart * worker.number * worker.number / 2)
+    job = nodes.add(Problem(100), broken_by(30))
+    nodes.run(4)
+    starts = [trial.started for trial in trials(job)]
+    assert (named(job), starts.count(starts[0])) == ([["p30"]], together)
+
+
+def test_a_test_with_a_fixed_port_gets_a_node_to_itself():
+    nodes, taken_until = cluster(), defaultdict(float)
+
+    def clash(attempt):
+        if taken_until[attempt.node] > nodes.clock.now() + 0.01:
+            return AddressInUse("the port is taken")
+        taken_until[attempt.node] = nodes.clock.now() + TRIAL_SECONDS
+        return None
+
+    job = nodes.add(Problem(30), broken_by(11, clash))
+    nodes.run(8)
+    assert named(job) == [["p11"]]
+    assert any("one at a time on a node" in note for note in job.result.notes)
+    later = trials(job)[8:]
+    assert [most_at_once([t for t in later if t.node == node]) for node in "ab"] == [1, 1]
