@@ -15,8 +15,8 @@ from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset, positions
 from ksect.jobs.workspace.checkout import Checkout
 from ksect.jobs.workspace.layout import Layout
-from ksect.jobs.workspace.ledger import Ledger
 from ksect.jobs.workspace.links import retarget_in_place
+from ksect.jobs.workspace.stat_cache import StatCache
 
 
 class Workspace:
@@ -53,9 +53,9 @@ class _Tree:
         self._patched: set[str] = set()
         remove_tree(root)
         root.mkdir(parents=True)
-        self._ledger = Ledger(str(root))
+        self._stat_cache = StatCache(str(root))
         self._uncopied = list(self._source)
-        self._made_at = self._ledger.clock()
+        self._made_at = self._stat_cache.clock()
 
     def serves(self, layout: Layout) -> bool:
         return _basis(layout) == self._basis and _is_folder(str(self._root))
@@ -70,15 +70,15 @@ class _Tree:
             except ApplyError:
                 self._basis = ()  # it stopped between two commits
                 raise
-            self._ledger.add_all()
-            self._ledger.seal()
+            self._stat_cache.add_all()
+            self._stat_cache.seal()
         else:
-            # The ledger is not told, so the next trial undoes this with the test's own changes.
+            # The stat cache is not told, so the next trial undoes this with the test's own changes.
             self._apply_diffs(layout, subset)
             self._lay_overlay(layout)
 
     def _restore_source(self, layout: Layout) -> None:
-        missing, self._uncopied = self._uncopied + self._ledger.discard_changes(), []
+        missing, self._uncopied = self._uncopied + self._stat_cache.discard_changes(), []
         pristine = str(self._store.path(layout.source))
         for path in sorted(missing):
             if entry := self._source.get(path):
@@ -86,8 +86,8 @@ class _Tree:
                 if path in self._patched and entry.kind == "file":
                     # A build cache outside the workspace may hold the patched file's output.
                     os.utime(self._root / path)
-                self._ledger.add(path)
-        self._ledger.seal()
+                self._stat_cache.add(path)
+        self._stat_cache.seal()
         for git_dir, digests in layout.git_objects.items():
             folders = "".join(f"{self._store.path(digest)}\n" for digest in digests)
             (self._root / git_dir / "objects/info/alternates").write_bytes(os.fsencode(folders))
@@ -108,7 +108,11 @@ class _Tree:
         for entry in self._overlay:
             path = f"{self._root}/{entry.path}"
             # Folders come first and replace links, so nothing is written through one.
-            if _is_folder(path) if entry.kind == "folder" else self._ledger.is_intact(entry.path):
+            if (
+                _is_folder(path)
+                if entry.kind == "folder"
+                else self._stat_cache.is_intact(entry.path)
+            ):
                 continue
             remove_tree(path)
             self._copy(pristine, entry)

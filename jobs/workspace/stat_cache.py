@@ -26,7 +26,7 @@ class _Folder:
     folders: set[str] = field(default_factory=set)
 
 
-class Ledger:
+class StatCache:
     """Paths are relative to the root, which is "" and starts out empty."""
 
     def __init__(self, root: str) -> None:
@@ -35,7 +35,7 @@ class Ledger:
         self._unsealed: set[str] = set()
 
     def add(self, path: str) -> None:
-        """Enter one file, link or empty folder that was just made."""
+        """Record one file, link or empty folder that was just made."""
         parent, _, name = path.rpartition("/")
         status = os.lstat(f"{self._root}/{path}")
         self._unsealed.add(parent)
@@ -47,7 +47,7 @@ class Ledger:
             self._folders[parent].files[name] = _stamp(status)
 
     def add_all(self) -> None:
-        """Enter what git has done. It replaces files, so their folders show where it was."""
+        """Record what git has done. It replaces files, so their folders show where it was."""
         known, self._folders = self._folders, {}
         pending = [""]
         while pending:
@@ -86,7 +86,7 @@ class Ledger:
             return False
 
     def discard_changes(self) -> list[str]:
-        """Remove all that is new or changed. Returns the entered paths that are now gone."""
+        """Remove all that is new or changed. Returns the recorded paths that are now gone."""
         lost: list[str] = []
         pending = [""]
         while pending:
