@@ -1,1 +1,1 @@
-"""One module for each kind of patch list."""
+"""The kinds of patch list. `base` says what a kind can do, and `registry` names them."""

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.patches.base import PatchList
-from ksect.jobs.patches.diffs import SUFFIXES, load_diffs
-from ksect.jobs.patches.gitrange import load_git_range
+from ksect.jobs.patches.diffs.diffs import SUFFIXES, load_diffs
+from ksect.jobs.patches.diffs.series import load_series
+from ksect.jobs.patches.gitrange.commits import load_git_range
 from ksect.jobs.patches.manifest import load_manifest
-from ksect.jobs.patches.series import load_series
 from ksect.jobs.patches.textlist import load_text_list
 
 LOADERS: dict[str, Callable[[str, Sequence[Path]], PatchList]] = {

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ksect.jobs.patches.apply import Step
 from ksect.jobs.patches.base import PatchList
+from ksect.jobs.patches.diffs.apply import Step
 
 
 class Module(NamedTuple):

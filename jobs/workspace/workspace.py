@@ -7,15 +7,15 @@ from pathlib import Path
 
 from ksect.jobs.errors import writing_to
 from ksect.jobs.files import remove_tree
-from ksect.jobs.patches.apply import apply_steps
 from ksect.jobs.patches.base import ApplyError
-from ksect.jobs.patches.gitrange import GitRange
+from ksect.jobs.patches.diffs.apply import apply_steps
+from ksect.jobs.patches.gitrange.checkout import Checkout
+from ksect.jobs.patches.gitrange.commits import GitRange
 from ksect.jobs.shipping.entry import Entry
+from ksect.jobs.shipping.links import retarget_in_place
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset, positions
-from ksect.jobs.workspace.checkout import Checkout
 from ksect.jobs.workspace.layout import Layout
-from ksect.jobs.workspace.links import retarget_in_place
 from ksect.jobs.workspace.stat_cache import StatCache
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import why_not_a_folder
 from ksect.jobs.patches.base import PatchList
-from ksect.jobs.patches.diffs import DiffList
-from ksect.jobs.workspace.links import in_workspace
+from ksect.jobs.patches.diffs.diffs import DiffList
+from ksect.jobs.shipping.links import in_workspace
 from ksect.orchestrator.staging.sources import Ignore
 
 

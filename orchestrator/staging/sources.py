@@ -11,12 +11,12 @@ from pathspec import GitIgnoreSpec
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import reading
 from ksect.jobs.patches.git import GitError
+from ksect.jobs.patches.gitrange.pack import private_git_dir
 from ksect.jobs.patches.repository import Repository
 from ksect.jobs.shipping.bundle import Bundle, Item, file_item
 from ksect.jobs.shipping.entry import Entry
-from ksect.jobs.workspace.links import in_workspace, retarget
+from ksect.jobs.shipping.links import in_workspace, retarget
 from ksect.orchestrator.run_folder import DEFAULT_PARENT, HEADER
-from ksect.orchestrator.staging.repositories import private_git_dir
 
 # Python would take a cached module for a patched one of the same size and time.
 _NEVER_COPIED = ("__pycache__", DEFAULT_PARENT)

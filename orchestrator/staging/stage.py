@@ -6,16 +6,16 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.patches.apply import steps_of
-from ksect.jobs.patches.diffs import DiffList
-from ksect.jobs.patches.gitrange import GitRange
-from ksect.jobs.patches.placement import SourceFiles
-from ksect.jobs.patches.unified import FileDiff
+from ksect.jobs.patches.diffs.apply import steps_of
+from ksect.jobs.patches.diffs.diffs import DiffList
+from ksect.jobs.patches.diffs.placement import SourceFiles
+from ksect.jobs.patches.diffs.unified import FileDiff
+from ksect.jobs.patches.gitrange.commits import GitRange
+from ksect.jobs.patches.gitrange.pack import PackedRange, disk_bytes
 from ksect.jobs.shipping.bundle import Bundle, Item, bytes_item
 from ksect.jobs.shipping.entry import short_digest
 from ksect.jobs.workspace.layout import Layout
 from ksect.orchestrator.staging.project import Project
-from ksect.orchestrator.staging.repositories import PackedRange, disk_bytes
 from ksect.orchestrator.staging.sources import Ignore, Walker
 
 

@@ -10,10 +10,10 @@ from ksect.jobs.errors import TrialFault
 from ksect.jobs.files import remove_tree
 from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_files
-from ksect.jobs.patches.gitrange import GitRange
+from ksect.jobs.patches.gitrange.commits import GitRange
+from ksect.jobs.shipping.links import retarget_in_place
 from ksect.jobs.subsets import Subset, ranges
 from ksect.jobs.workspace.layout import PackedCommits
-from ksect.jobs.workspace.links import retarget_in_place
 
 _LINK_OR_SUBMODULE = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 

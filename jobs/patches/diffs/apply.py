@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ksect.jobs.patches.base import ApplyError
+from ksect.jobs.patches.diffs.unified import FileDiff
 from ksect.jobs.patches.git import GitError, git
-from ksect.jobs.patches.unified import FileDiff
 
 _STEPS_PER_PROCESS = 500
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.patches.diffs import DiffList, read_diff
+from ksect.jobs.patches.diffs.diffs import DiffList, read_diff
+from ksect.jobs.patches.diffs.unified import FileDiff
 from ksect.jobs.patches.textlist import listed_lines, unique_ids
-from ksect.jobs.patches.unified import FileDiff
 
 
 class _Options(NamedTuple):

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import Enum
 from functools import cached_property
 
-from ksect.jobs.patches.placement import SourceFiles
-from ksect.jobs.patches.unified import FileDiff, Hunk
+from ksect.jobs.patches.diffs.placement import SourceFiles
+from ksect.jobs.patches.diffs.unified import FileDiff, Hunk
 
 _ANYONE = -1  # the source has it, or more than one patch brings it
 

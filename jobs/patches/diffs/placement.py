@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.patches.unified import FileDiff, Hunk
+from ksect.jobs.patches.diffs.unified import FileDiff, Hunk
 
 
 class SourceFiles:

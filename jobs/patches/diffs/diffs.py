@@ -13,9 +13,9 @@ from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import natural_order, reading
 from ksect.jobs.patches.base import PatchList
-from ksect.jobs.patches.placement import Placer, SourceFiles
-from ksect.jobs.patches.requires import LazyRequires, find_requires
-from ksect.jobs.patches.unified import FileDiff, MalformedDiff, parse
+from ksect.jobs.patches.diffs.placement import Placer, SourceFiles
+from ksect.jobs.patches.diffs.requires import LazyRequires, find_requires
+from ksect.jobs.patches.diffs.unified import FileDiff, MalformedDiff, parse
 from ksect.jobs.text import encoding_of, open_bytes
 
 SUFFIXES = (".patch", ".diff")

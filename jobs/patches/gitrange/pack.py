@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_files
-from ksect.jobs.patches.gitrange import GitRange
+from ksect.jobs.patches.gitrange.commits import GitRange
 from ksect.jobs.patches.repository import Repository
 from ksect.jobs.shipping.bundle import Bundle, Item, bytes_item, file_item
 from ksect.jobs.workspace.layout import Module, PackedCommits

@@ -1,0 +1,1 @@
+"""Diff files, in a folder or a quilt series, which ksect applies."""
