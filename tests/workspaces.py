@@ -4,11 +4,11 @@ import os
 import subprocess
 from pathlib import Path
 
-from ksect.jobs.patches.table import load_patches
+from ksect.jobs.patches.registry import load_patches
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import subset_of
 from ksect.jobs.workspace.workspace import Workspace
-from ksect.orchestrator.staging.project import Project
+from ksect.orchestrator.staging.project import Project, check_sources
 from ksect.orchestrator.staging.stage import stage
 
 
@@ -76,8 +76,13 @@ class Job:
 
     def __init__(self, folder, source, where, kind=None, ignore=(), overlay=(), exclude=()):
         sources = tuple(source) if isinstance(source, list) else (source,)
+        check_sources(sources)
         self.patches = load_patches(kind, str(where), sources)
         project = Project(sources, isinstance(source, list), ignore, overlay, self.patches)
+        project.check_source_names()
+        project.check_overlay()
+        project.check_ignore()
+        self.patches.check_programs()
         self.staged = stage(project, folder / "scratch", exclude)
         store = Store(folder / "store")
         for bundle in self.staged.bundles:

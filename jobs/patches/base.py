@@ -1,13 +1,19 @@
-"""What every kind of patch list can do."""
+"""What every kind of patch list can do, so that no caller asks which kind it has.
+
+On the driver a PatchList is loaded, then staged. That gives the bundles to ship and a Layer, which
+on a node applies any subset to a workspace. The defaults suit a list that only the command reads.
+"""
 
 import difflib
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.shipping.entry import short_digest
+from ksect.jobs.shipping.bundle import Bundle, short_digest
+from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset, ranges
 
 _SHOWN_CHARACTERS = 64 * limits.KIB
@@ -18,8 +24,64 @@ class ApplyError(Exception):
     """A subset's patches do not apply. The message names the patch and the reason."""
 
 
+class PartlyApplied(ApplyError):
+    """A kept layer stopped midway, so the next trial needs a new workspace."""
+
+
+class WorkTree(NamedTuple):
+    """The workspace as a layer sees it."""
+
+    root: Path
+    store: Store
+    origins: Mapping[str, str]  # each source's path on the driver -> its folder in the workspace
+    patched: set[str]  # a layer adds the files that it changes, so that they are restored as newer
+    memo: dict[str, Any]  # what a kept layer knows of its files, from trial to trial
+
+
+class Layer:
+    """Applies a staged list. It has no state, since many workspaces may share it."""
+
+    # Whether its files stay for the next trial, in which an equal layer changes what differs.
+    is_kept: ClassVar[bool] = False
+
+    def apply(self, tree: WorkTree, subset: Subset) -> None:
+        """Put these patches on top of what `tree` holds, or raise ApplyError."""
+
+    def redirections(
+        self, source: str, folder: str, root: Path, unpatched: Path
+    ) -> list[tuple[str, str, str]]:
+        """A Redirection's places for a source. It is `folder` in `root` and in `unpatched`."""
+        return [(source, str(root / folder), str(unpatched / folder))]
+
+
+class Staging(NamedTuple):
+    """What a list is told of its job's files."""
+
+    folders: Mapping[Path, str]  # each source's folder in the workspace
+    ignore: Sequence[str]
+    is_ignored: Callable[[str], bool]  # whether `ignore` omits this file of the workspace
+    scratch: Path  # lasts as long as the run
+
+
+class StagedList(NamedTuple):
+    fingerprint: dict[str, str]  # digests, by readable name, of all that makes the list what it is
+    layer: Layer = Layer()
+    bundles: Sequence[Bundle] = ()
+    workspace_bytes: int = 0
+    notes: Sequence[str] = ()
+
+
 class PatchList:
-    kind: ClassVar[str]
+    kind: ClassVar[str]  # its key under `patches` in a config
+    syntax: ClassVar[str] = "PATH"  # of that key's value
+    is_path: ClassVar[bool] = True  # whether the value starts from the config file's folder
+    takes_glob: ClassVar[bool] = False
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    noun: ClassVar[str] = "patches"  # in messages
+    default_find: ClassVar[Literal["all", "first"]] = "all"
+    is_independent: ClassVar[bool] = True  # whether scattered subsets are worth trying
+    measures_coverage: ClassVar[bool] = False
+    supplied_source: Path | None = None  # one whose files come from the layer, and are not copied
 
     def __init__(self, pinned: str, ids: Sequence[str]) -> None:
         if not ids:
@@ -28,6 +90,26 @@ class PatchList:
             raise KsectError(f"{pinned}: more than the limit of {limits.PATCHES:,} patches")
         self.pinned = pinned  # where the list is, in words that will mean the same later
         self.ids = ids
+
+    @classmethod
+    def load(cls, where: str, sources: Sequence[Path]) -> "PatchList":
+        """Read the list at an absolute path, or wherever `syntax` says. The sources exist."""
+        raise NotImplementedError
+
+    @classmethod
+    def recognizes(cls, path: Path) -> bool:
+        """Whether a path that is given with no kind looks like a list of this one."""
+        return path.suffix.lower() in cls.suffixes and not os.path.isdir(path)
+
+    def check_programs(self) -> None:
+        """Raise KsectError if a program that the list needs is missing."""
+
+    def stage(self, staging: Staging) -> StagedList:
+        return StagedList({"the patch list's ids and order": short_digest("\n".join(self.ids))})
+
+    def coverage(self, subset: Subset, log: Iterable[str]) -> dict[str, Any]:
+        """With `measures_coverage`: a Coverage's fields, from blocks of the test's lines."""
+        raise NotImplementedError
 
     def requires(self) -> Mapping[int, tuple[int, ...]]:
         """For each patch, earlier ones without which it cannot apply. There may be more."""
@@ -63,10 +145,6 @@ class PatchList:
         )
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise KsectError(f"{self.pinned}: no patch is called {name!r}{hint}")
-
-    def fingerprint(self) -> dict[str, str]:
-        """Digests, by readable name, of all that makes this list what it is."""
-        return {"the patch list's ids and order": short_digest("\n".join(self.ids))}
 
     def _whole_text(self, position: int) -> str:
         return self.ids[position]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.patches.git import GitError, git, git_line
+from ksect.jobs.shipping.bundle import Bundle, file_item
 
 
 @dataclass(frozen=True)
@@ -44,3 +45,12 @@ class Repository:
         """The commits at which a shallow clone's history is cut."""
         path = self.shared_dir / "shallow"
         return path.read_bytes() if path.exists() else b""
+
+
+def objects_bundle(folder: Path) -> Bundle:
+    patterns = ("pack/*.pack", "pack/*.idx", "[0-9a-f][0-9a-f]/[0-9a-f]*")
+    return Bundle(
+        file_item(f"{file.parent.name}/{file.name}", str(file), file.stat())
+        for pattern in patterns
+        for file in folder.glob(pattern)
+    )

@@ -12,10 +12,11 @@ from ksect.jobs.text import read_lines
 
 class TextList(PatchList):
     kind = "list"
+    suffixes = (".txt",)
 
-
-def load_text_list(where: str, sources: Sequence[Path]) -> TextList:
-    return TextList(where, unique_ids(where, listed_lines(Path(where))))
+    @classmethod
+    def load(cls, where: str, sources: Sequence[Path]) -> "TextList":
+        return cls(where, unique_ids(where, listed_lines(Path(where))))
 
 
 def listed_lines(path: Path) -> Iterator[tuple[int, str]]:

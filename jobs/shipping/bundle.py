@@ -1,18 +1,31 @@
-"""Files on the driver, named by their content so that each node needs them only once."""
+"""Sets of files, named by their content so that each node needs them only once.
+
+A bundle travels as the length of its index, the index as JSON, then each file's bytes in order.
+"""
 
 import hashlib
+import json
 import os
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import reading
 from ksect.jobs.limits import MIB
-from ksect.jobs.shipping.entry import LENGTH_BYTES, Entry, digest_of, encode_index, short_digest
 
 CHUNK_BYTES = 8 * MIB
+LENGTH_BYTES = 8
+
+
+class Entry(NamedTuple):
+    path: str  # relative, with "/"; a folder comes before what it holds
+    kind: Literal["file", "folder", "link"]
+    mode: int = 0o755
+    content: str = ""  # a file's digest, or a link's target
+    size: int = 0
+    mtime_ns: int = 0
 
 
 class Item(NamedTuple):
@@ -34,17 +47,9 @@ class Bundle:
         self.digest = digest_of(self.entries)
         self.size = sum(entry.size for entry in self.entries)
 
-    def listing(self) -> dict[str, str]:
-        """A short digest of each file and link."""
-        return {
-            entry.path: short_digest(f"{entry.kind} {entry.mode} {entry.content}")
-            for entry in self.entries
-            if entry.kind != "folder"
-        }
-
     def chunks(self) -> Iterator[bytes]:
         """The stream for a store's receiver."""
-        index = encode_index(self.entries)
+        index = json.dumps(self.entries, separators=(",", ":")).encode()
         chunk = bytearray(len(index).to_bytes(LENGTH_BYTES, "big") + index)
         for entry, origin in self._items:
             for block in [origin] if isinstance(origin, bytes) else self._reread(entry, origin):
@@ -86,6 +91,29 @@ def file_item(path: str, origin: str, status: os.stat_result) -> Item:
 
 def bytes_item(path: str, data: bytes) -> Item:
     return Item(Entry(path, "file", 0o644, hashlib.sha256(data).hexdigest(), len(data)), data)
+
+
+def decode_index(index: bytes) -> list[Entry]:
+    return [Entry(*fields) for fields in json.loads(index)]
+
+
+def short_digest(content: str | bytes) -> str:
+    """Enough of a hash to tell that something changed."""
+    data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+def digest_of(entries: Iterable[Entry]) -> str:
+    digest = hashlib.sha256()
+    for entry in entries:
+        fields = f"{entry.path}\0{entry.kind}\0{entry.mode}\0{entry.content}\0"
+        digest.update(fields.encode(errors="surrogatepass"))
+    return digest.hexdigest()[:32]
+
+
+def disk_bytes(size: int) -> int:
+    """About what a file of this size takes on a disk."""
+    return (size // 4096 + 1) * 4096
 
 
 def _blocks(origin: str, size: int) -> Iterator[bytes]:

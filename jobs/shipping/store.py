@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ksect.jobs.errors import TrialFault, writing_to
 from ksect.jobs.files import remove_tree
-from ksect.jobs.shipping.entry import LENGTH_BYTES, Entry, decode_index, digest_of
+from ksect.jobs.shipping.bundle import LENGTH_BYTES, Entry, decode_index, digest_of
 
 _TREE = "tree"
 _INDEX = "index.json"

@@ -4,17 +4,14 @@ import os
 import shutil
 import stat
 from pathlib import Path
+from typing import Any
 
 from ksect.jobs.errors import writing_to
 from ksect.jobs.files import remove_tree
-from ksect.jobs.patches.base import ApplyError
-from ksect.jobs.patches.diffs.apply import apply_steps
-from ksect.jobs.patches.gitrange.checkout import Checkout
-from ksect.jobs.patches.gitrange.commits import GitRange
-from ksect.jobs.shipping.entry import Entry
-from ksect.jobs.shipping.links import retarget_in_place
+from ksect.jobs.patches.base import ApplyError, PartlyApplied, WorkTree
+from ksect.jobs.shipping.bundle import Entry
 from ksect.jobs.shipping.store import Store
-from ksect.jobs.subsets import Subset, positions
+from ksect.jobs.subsets import Subset
 from ksect.jobs.workspace.layout import Layout
 from ksect.jobs.workspace.stat_cache import StatCache
 
@@ -34,10 +31,21 @@ class Workspace:
                 tree = _Tree(self.root, self._store, layout)
             try:
                 tree.prepare(layout, subset)
+            except PartlyApplied:
+                raise
             except ApplyError:
                 self._tree = tree
                 raise
         self._tree = tree
+
+    def redirections(self, layout: Layout) -> list[tuple[str, str, str]]:
+        """The places of a Redirection, which turns paths in the sources into paths in `root`."""
+        unpatched = self._store.path(layout.source)
+        return [
+            place
+            for source, folder in layout.origins.items()
+            for place in layout.layer.redirections(source, folder, self.root, unpatched)
+        ]
 
 
 class _Tree:
@@ -47,10 +55,8 @@ class _Tree:
         self._root, self._store, self._basis = root, store, _basis(layout)
         self._source = {entry.path: entry for entry in store.entries(layout.source)}
         self._overlay = store.entries(layout.overlay) if layout.overlay else []
-        self._checkout = layout.packed_commits and Checkout(
-            root, store.path(layout.packed_commits.objects), layout.packed_commits, layout.origins
-        )
         self._patched: set[str] = set()
+        self._memo: dict[str, Any] = {}
         remove_tree(root)
         root.mkdir(parents=True)
         self._stat_cache = StatCache(str(root))
@@ -62,20 +68,13 @@ class _Tree:
 
     def prepare(self, layout: Layout, subset: Subset) -> None:
         self._restore_source(layout)
-        if self._checkout and isinstance(layout.patches, GitRange):
-            head, tree = self._checkout.choose(layout.patches, subset)
-            try:
-                self._checkout.switch(head, tree)
-                self._lay_overlay(layout)
-            except ApplyError:
-                self._basis = ()  # it stopped between two commits
-                raise
+        tree = WorkTree(self._root, self._store, layout.origins, self._patched, self._memo)
+        layout.layer.apply(tree, subset)
+        self._lay_overlay(layout)
+        # What the stat cache is not told, the next trial undoes with the test's own changes.
+        if layout.layer.is_kept:
             self._stat_cache.add_all()
             self._stat_cache.seal()
-        else:
-            # The stat cache is not told, so the next trial undoes this with the test's own changes.
-            self._apply_diffs(layout, subset)
-            self._lay_overlay(layout)
 
     def _restore_source(self, layout: Layout) -> None:
         missing, self._uncopied = self._uncopied + self._stat_cache.discard_changes(), []
@@ -92,15 +91,6 @@ class _Tree:
             folders = "".join(f"{self._store.path(digest)}\n" for digest in digests)
             (self._root / git_dir / "objects/info/alternates").write_bytes(os.fsencode(folders))
 
-    def _apply_diffs(self, layout: Layout, subset: Subset) -> None:
-        if layout.diffs is None:
-            return
-        steps = [step for position in positions(subset) for step in layout.steps[position]]
-        self._patched.update(path for step in steps for path in step.paths)
-        apply_steps(steps, self._store.path(layout.diffs), self._root)
-        for path in {path for step in steps if step.has_link for path in step.paths}:
-            retarget_in_place(str(self._root), path, layout.origins)
-
     def _lay_overlay(self, layout: Layout) -> None:
         if layout.overlay is None:
             return
@@ -108,14 +98,10 @@ class _Tree:
         for entry in self._overlay:
             path = f"{self._root}/{entry.path}"
             # Folders come first and replace links, so nothing is written through one.
-            if (
-                _is_folder(path)
-                if entry.kind == "folder"
-                else self._stat_cache.is_intact(entry.path)
-            ):
-                continue
-            remove_tree(path)
-            self._copy(pristine, entry)
+            is_folder = entry.kind == "folder"
+            if not (_is_folder(path) if is_folder else self._stat_cache.is_intact(entry.path)):
+                remove_tree(path)
+                self._copy(pristine, entry)
 
     def _copy(self, pristine: str, entry: Entry) -> None:
         path = f"{self._root}/{entry.path}"
@@ -134,8 +120,8 @@ class _Tree:
 
 def _basis(layout: Layout) -> tuple[object, ...]:
     """What two layouts must have in common for one to reuse the other's files."""
-    if layout.packed_commits:
-        return layout.source, layout.overlay, layout.packed_commits, layout.origins
+    if layout.layer.is_kept:
+        return layout.source, layout.overlay, layout.layer, layout.origins
     return layout.source, layout.overlay
 
 

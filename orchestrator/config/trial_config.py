@@ -2,22 +2,30 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Settings, resolve_path
+from ksect.jobs.patches.registry import KINDS, takes_path
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
 from ksect.orchestrator.config.resources import ResourcesKey
 
-_PatchKind = Literal["diffs", "series", "manifest", "list", "git"]
-_PATCH_KINDS = get_args(_PatchKind)
-_Patches = str | dict[_PatchKind, str]
+_PATCHES_SCHEMA = str | dict[Literal[tuple(KINDS)], str]  # type: ignore[misc, valid-type]
 _FLAKY_MAX_TRIALS = 500
 
 Workers = Annotated[int, Field(ge=1, le=limits.WORKERS)]
+
+
+def _describe_patches() -> str:
+    kinds_by_syntax: dict[str, list[str]] = {}
+    for kind, each in KINDS.items():
+        syntax = each.syntax.replace("GOOD", "A").replace("BAD", "B")
+        kinds_by_syntax.setdefault(syntax, []).append(kind)
+    forms = (f"`{{{'|'.join(kinds)}: {syntax}}}`" for syntax, kinds in kinds_by_syntax.items())
+    return f"A path, whose kind follows from it; {'; '.join(forms)}."
 
 
 class SearchSettings(Settings):
@@ -46,8 +54,7 @@ class TrialConfig(Settings):
     """gitignore patterns that stay out of the workspace."""
     overlay: list[Path] = Field(default_factory=list)
     """Paths in the source that are copied over every trial after patching."""
-    patches: _Patches
-    """A path, whose kind follows from it; `{diffs|series|manifest|list: PATH}`; `{git: A..B}`."""
+    patches: str | dict[str, str] = Field(description=_describe_patches())
     build: BuildSettings | None = None
     test: TestSettings
     expect: ExpectSettings = Field(default_factory=ExpectSettings)
@@ -81,21 +88,19 @@ class TrialConfig(Settings):
             raise ValueError("expected a list of paths")
         return [_find_overlay(Path(path), info) for path in paths]
 
-    @field_validator("patches", mode="before", json_schema_input_type=_Patches)
+    @field_validator("patches", mode="before", json_schema_input_type=_PATCHES_SCHEMA)
     @classmethod
     def _absolute_patches(cls, given: Any, info: ValidationInfo) -> Any:
         if isinstance(given, str) and given:
             return str(resolve_path(given, info))
         if isinstance(given, Mapping) and len(given) == 1:
             [(kind, where)] = given.items()
-            if kind not in _PATCH_KINDS:
-                raise ValueError(f"unknown key {kind!r}; the kinds are {', '.join(_PATCH_KINDS)}")
+            if kind not in KINDS:
+                raise ValueError(f"unknown key {kind!r}; the kinds are {', '.join(KINDS)}")
             if isinstance(where, str) and where:
-                return {kind: where if kind == "git" else str(resolve_path(where, info))}
-        raise ValueError(
-            "expected a path, a glob, or one of {diffs: PATH}, {series: PATH}, "
-            "{manifest: PATH}, {list: PATH} and {git: GOOD..BAD}"
-        )
+                return {kind: str(resolve_path(where, info)) if takes_path(kind) else where}
+        *others, last = (f"{{{kind}: {each.syntax}}}" for kind, each in KINDS.items())
+        raise ValueError(f"expected a path, a glob, or one of {', '.join(others)} and {last}")
 
     @model_validator(mode="after")
     def _sections_agree(self) -> "TrialConfig":

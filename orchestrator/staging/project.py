@@ -1,7 +1,6 @@
 """The user's sources, overlay and patches, and where each lies in a workspace."""
 
 import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,35 +8,41 @@ from pathlib import Path
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import why_not_a_folder
 from ksect.jobs.patches.base import PatchList
-from ksect.jobs.patches.diffs.diffs import DiffList
 from ksect.jobs.shipping.links import in_workspace
 from ksect.orchestrator.staging.sources import Ignore
 
 
+def check_sources(sources: Sequence[Path]) -> None:
+    for source in sources:
+        if cause := why_not_a_folder(source):
+            raise KsectError(f"{source}: {cause}")
+
+
 @dataclass(frozen=True)
 class Project:
+    """Each check is about one key of the config, and reads no source."""
+
     sources: tuple[Path, ...]
     side_by_side: bool
     ignore: Sequence[str]
     overlay: Sequence[Path]
     patches: PatchList
 
-    def check(self) -> None:
-        """Refuse what is wrong and can be seen without reading the sources."""
+    def check_source_names(self) -> None:
         seen: dict[str, Path] = {}
         for source in self.sources:
-            if cause := why_not_a_folder(source):
-                raise KsectError(f"source {source}: {cause}")
             if (folder := self.folder_of(source)) in seen:
                 raise KsectError(
                     f"source: {seen[folder]} and {source} would both be {folder!r} in the workspace"
                 )
             seen[folder] = source
+
+    def check_overlay(self) -> None:
         for path in self.overlay:
             self.overlay_place(path)
+
+    def check_ignore(self) -> None:
         Ignore(self.ignore)
-        if isinstance(self.patches, DiffList) and not shutil.which("git"):
-            raise KsectError(f"{self.patches.pinned}: git applies diffs, and it is not on PATH")
 
     def folder_of(self, source: Path) -> str:
         return Path(os.path.abspath(source)).name if self.side_by_side else "."

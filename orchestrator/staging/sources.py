@@ -1,20 +1,17 @@
 """Walks the user's folders and decides what of them a workspace holds."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import reading
-from ksect.jobs.patches.git import GitError
-from ksect.jobs.patches.gitrange.pack import private_git_dir
-from ksect.jobs.patches.repository import Repository
-from ksect.jobs.shipping.bundle import Bundle, Item, file_item
-from ksect.jobs.shipping.entry import Entry
+from ksect.jobs.patches.git import GitError, git, git_line, skeleton
+from ksect.jobs.patches.repository import Repository, objects_bundle
+from ksect.jobs.shipping.bundle import Bundle, Entry, Item, bytes_item, file_item
 from ksect.jobs.shipping.links import in_workspace, retarget
 from ksect.orchestrator.run_folder import DEFAULT_PARENT, HEADER
 
@@ -26,12 +23,17 @@ class Ignore:
     """gitignore patterns, over paths in the workspace."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
+        self._spec = None
+        if not patterns:
+            return
+        from pathspec import GitIgnoreSpec  # late, since it is slow to import
+
         for pattern in patterns:
             try:
                 GitIgnoreSpec.from_lines([pattern])
             except ValueError:
                 raise KsectError(f"ignore: {pattern!r} is not a gitignore pattern") from None
-        self._spec = GitIgnoreSpec.from_lines(patterns) if patterns else None
+        self._spec = GitIgnoreSpec.from_lines(patterns)
 
     def matches(self, path: str, is_folder: bool) -> bool:
         return self._spec is not None and self._spec.match_file(f"{path}/" if is_folder else path)
@@ -103,8 +105,29 @@ class Walker:
             repository = Repository.at(Path(top))
             if repository is None:
                 return []
-            items, self.git_objects[path] = private_git_dir(repository, path)
+            items, self.git_objects[path] = _private_git_dir(repository, path)
         except GitError as error:
             self.notes.append(f"{top}/.git stays out of the workspace: {error}")
             return []
         return items
+
+
+def _private_git_dir(repository: Repository, path: str) -> tuple[list[Item], list[Bundle]]:
+    """A .git at `path` with the user's refs and index, and the bundles of its objects.
+
+    A plain copy would not do: a worktree's or submodule's .git leads back to the user's own.
+    """
+    git_dir = repository.git_dir
+    try:
+        head = "ref: " + git_line(git_dir, "symbolic-ref", "HEAD")
+    except GitError:
+        head = git_line(git_dir, "rev-parse", "HEAD")
+    refs = git(git_dir, "for-each-ref", "--format=%(objectname) %(refname)")
+    sha256 = git_line(git_dir, "rev-parse", "--show-object-format") == "sha256"
+    files = skeleton(head, refs, repository.shallow(), sha256)
+    for index in [*git_dir.glob("index"), *git_dir.glob("sharedindex.*")]:
+        files[index.name] = index.read_bytes()
+    borrowed = re.findall("(?m)^alternate: (.*)", git_line(git_dir, "count-objects", "-v"))
+    folders = [repository.shared_dir / "objects", *map(Path, borrowed)]
+    items = [bytes_item(f"{path}/{name}", data) for name, data in files.items()]
+    return items, [objects_bundle(folder) for folder in folders]

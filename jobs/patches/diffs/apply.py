@@ -1,13 +1,16 @@
 """Diffs on their way to a workspace: made ready on the driver, applied on a node."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
-from ksect.jobs.patches.base import ApplyError
+from ksect.jobs.patches.base import ApplyError, Layer, WorkTree
 from ksect.jobs.patches.diffs.unified import FileDiff
 from ksect.jobs.patches.git import GitError, git
+from ksect.jobs.shipping.links import retarget_in_place
+from ksect.jobs.subsets import Subset, positions
 
 _STEPS_PER_PROCESS = 500
 
@@ -21,6 +24,19 @@ class Step(NamedTuple):
     changes: int  # how many files git reports once it has applied the step
     paths: tuple[str, ...]
     has_link: bool
+
+
+@dataclass(frozen=True)
+class DiffLayer(Layer):
+    bundle: str  # the digest of the steps' files
+    steps: Sequence[Sequence[Step]]  # of each patch
+
+    def apply(self, tree: WorkTree, subset: Subset) -> None:
+        steps = [step for position in positions(subset) for step in self.steps[position]]
+        tree.patched.update(path for step in steps for path in step.paths)
+        _apply_steps(steps, tree.store.path(self.bundle), tree.root)
+        for path in {path for step in steps if step.has_link for path in step.paths}:
+            retarget_in_place(str(tree.root), path, tree.origins)
 
 
 def steps_of(
@@ -37,7 +53,7 @@ def steps_of(
         yield step, b"".join(diff.written() for diff in commit)
 
 
-def apply_steps(steps: Sequence[Step], folder: Path, root: Path) -> None:
+def _apply_steps(steps: Sequence[Step], folder: Path, root: Path) -> None:
     """Apply the diffs in `folder` to `root`, many to a process."""
     for batch in _batches(steps):
         options = ["--apply", "--numstat", "-p1", "--whitespace=nowarn", *batch[0].options]

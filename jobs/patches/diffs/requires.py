@@ -5,7 +5,8 @@ lacks one and exactly one earlier patch brings it, the diff needs that patch. Al
 trials: a wrong claim could hide a culprit, while a missed one only costs time.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import cached_property
 
@@ -25,24 +26,15 @@ class _State(Enum):
 _Bringers = dict[bytes | _State, int]
 
 
-class LazyRequires(Mapping[int, tuple[int, ...]]):
+class LazyRequires(UserDict[int, tuple[int, ...]]):
     """Reads no diff until it is asked."""
 
     def __init__(self, find: Callable[[], dict[int, tuple[int, ...]]]) -> None:
         self._find = find
 
     @cached_property
-    def _found(self) -> dict[int, tuple[int, ...]]:
+    def data(self) -> dict[int, tuple[int, ...]]:  # type: ignore[override]
         return self._find()
-
-    def __getitem__(self, position: int) -> tuple[int, ...]:
-        return self._found[position]
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._found)
-
-    def __len__(self) -> int:
-        return len(self._found)
 
 
 def find_requires(

@@ -19,13 +19,42 @@ class _Options(NamedTuple):
 
 class QuiltSeries(DiffList):
     kind = "series"
+    takes_glob = False
     fuzzy = True  # as in quilt
 
     def __init__(
         self, where: str, folder: Path, options: dict[str, _Options], sources: Sequence[Path]
     ) -> None:
-        super().__init__(where, list(options), [str(folder)] * len(options), sources)
         self._options = list(options.values())
+        super().__init__(where, list(options), [str(folder)] * len(options), sources)
+
+    @classmethod
+    def load(cls, where: str, sources: Sequence[Path]) -> "QuiltSeries":
+        path = Path(where, "series") if os.path.isdir(where) else Path(where)
+        lines = [(number, *_split(f"{path}:{number}", line)) for number, line in listed_lines(path)]
+        unique_ids(str(path), ((number, name) for number, name, _ in lines))
+        # quilt also takes a series that lies beside the folder of its patches.
+        folder = path.parent
+        if lines and not os.path.exists(folder / lines[0][1]) and (folder / "patches").is_dir():
+            folder /= "patches"
+        listed = set(os.listdir(folder))
+        for number, name, _ in lines:
+            if name not in listed and not os.path.exists(folder / name):
+                raise KsectError(f"{path}:{number}: no such file: {folder / name}")
+        options = {name: each for _, name, each in lines}
+        for source in sources:
+            pushed = source / ".pc" / "applied-patches"
+            if os.path.isfile(pushed) and any(name in options for _, name in listed_lines(pushed)):
+                raise KsectError(
+                    f"{source}: quilt has applied the series here; run `quilt pop -a` first"
+                )
+        return cls(where, folder, options, sources)
+
+    @classmethod
+    def recognizes(cls, path: Path) -> bool:
+        if os.path.isdir(path):
+            return os.path.isfile(path / "series")
+        return os.path.exists(path) and (path.name == "series" or path.suffix.lower() == ".series")
 
     def _read(self, position: int) -> tuple[list[FileDiff], int | None]:
         strip, reverse = self._options[position]
@@ -35,25 +64,6 @@ class QuiltSeries(DiffList):
         if any(diff.move == "copy" or len(diff.binary) == 1 for diff in diffs):
             raise KsectError(f"{self.path(position)}: a copy or one-way binary hunk has no -R")
         return [diff.reversed() for diff in reversed(diffs)], strip
-
-
-def load_series(where: str, sources: Sequence[Path]) -> QuiltSeries:
-    path = Path(where, "series") if os.path.isdir(where) else Path(where)
-    lines = [(number, *_split(f"{path}:{number}", line)) for number, line in listed_lines(path)]
-    unique_ids(str(path), ((number, name) for number, name, _ in lines))
-    # quilt also takes a series that lies beside the folder of its patches.
-    folder = path.parent
-    if lines and not os.path.exists(folder / lines[0][1]) and (folder / "patches").is_dir():
-        folder /= "patches"
-    listed = set(os.listdir(folder))
-    for number, name, _ in lines:
-        if name not in listed and not os.path.exists(folder / name):
-            raise KsectError(f"{path}:{number}: no such file: {folder / name}")
-    patches = QuiltSeries(where, folder, {name: options for _, name, options in lines}, sources)
-    for source in sources:
-        _refuse_pushed(source, patches)
-    patches.check()
-    return patches
 
 
 def _split(place: str, line: str) -> tuple[str, _Options]:
@@ -70,9 +80,3 @@ def _split(place: str, line: str) -> tuple[str, _Options]:
         else:
             raise KsectError(f"{place}: unknown option -{word}; a series takes -pN and -R")
     return name.strip(), options
-
-
-def _refuse_pushed(source: Path, patches: QuiltSeries) -> None:
-    record = source / ".pc" / "applied-patches"
-    if os.path.isfile(record) and any(name in patches.ids for _, name in listed_lines(record)):
-        raise KsectError(f"{source}: quilt has applied the series here; run `quilt pop -a` first")

@@ -1,66 +1,95 @@
 """The part of a workspace that is a commit of a git range, or a mix of its commits."""
 
+import glob
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from ksect.jobs.errors import TrialFault
 from ksect.jobs.files import remove_tree
-from ksect.jobs.patches.base import ApplyError
+from ksect.jobs.patches.base import ApplyError, Layer, PartlyApplied, WorkTree
 from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_files
-from ksect.jobs.patches.gitrange.commits import GitRange
 from ksect.jobs.shipping.links import retarget_in_place
 from ksect.jobs.subsets import Subset, ranges
-from ksect.jobs.workspace.layout import PackedCommits
 
 _LINK_OR_SUBMODULE = re.compile(rb"\0(120000|160000) \w+ (\w+)\t([^\0]*)")
 
 
-class _Held(NamedTuple):
+class Module(NamedTuple):
+    """What the private .git of the repository, or of a submodule, needs beside the objects."""
+
+    tags: bytes
+    shallow: bytes
+    lacking: frozenset[str]  # commits that the range names and the user's clone has not
+
+
+@dataclass(frozen=True)
+class CommitLayer(Layer):
+    objects: str  # the digest of a bundle that serves as an object folder
+    commits: Sequence[str]  # GOOD, then the patches: the one at N holds the first N patches
+    folder: str  # of the repository in the workspace
+    subfolder: str  # where the source lies in the repository
+    modules: Mapping[str, Module]  # by their folders in the workspace
+    ignore: tuple[str, ...]
+    is_kept = True
+
+    def apply(self, tree: WorkTree, subset: Subset) -> None:
+        checkout = _Checkout(self, tree)
+        try:
+            checkout.switch(self.folder, *checkout.choose(subset))
+        except GitError as error:
+            error.raise_if_fault(tree.root)
+            raise TrialFault(f"git failed in {tree.root}: {error}") from error
+
+    def redirections(
+        self, source: str, folder: str, root: Path, unpatched: Path
+    ) -> list[tuple[str, str, str]]:
+        if folder != self.folder:
+            return super().redirections(source, folder, root, unpatched)
+        # A repository has no one unpatched copy, so what `ignore` names is listed instead.
+        places = [(source, str(root / folder), "")]
+        for pattern in self.ignore:
+            for name in glob.glob(pattern.strip("/").removeprefix(f"{folder}/"), root_dir=source):
+                places.append((f"{source}/{name}", str(root / folder / name), os.devnull))
+        return places
+
+
+class _CheckedOut(NamedTuple):
     index_file: bytes
     attributes: list[bytes]
     submodules: list[str]
 
 
-class Checkout:
+class _Checkout:
     """Moves from commit to commit, with a new .git each time since a trial may change the last.
 
-    git is trusted to see that a file is missing, but not that it was edited: the caller removes
+    git is trusted to see that a file is missing, but not that it was edited: the workspace removes
     every file that a trial has touched.
     """
 
-    def __init__(
-        self, root: Path, objects: Path, packed: PackedCommits, origins: Mapping[str, str]
-    ) -> None:
-        self._root, self._objects, self._packed, self._origins = root, objects, packed, origins
-        self._held: dict[str, _Held] = {}
+    def __init__(self, layer: CommitLayer, tree: WorkTree) -> None:
+        self._layer, self._root, self._origins = layer, tree.root, tree.origins
+        self._objects = tree.store.path(layer.objects)
+        self._current: dict[str, _CheckedOut] = tree.memo
 
-    def choose(self, commits: GitRange, subset: Subset) -> tuple[str, str]:
+    def choose(self, subset: Subset) -> tuple[str, str]:
         """The commit and tree for a subset. Only .git is written to."""
         runs = list(ranges(subset))
-        head = commits.after(runs.pop(0).stop if subset & 1 else 0)
-        git_dir = self._new_git_dir(self._packed.folder, head)
-        try:
-            tree = _tree(git_dir, commits, head)
-            if runs:
-                git(git_dir, "read-tree", tree)
-                for run in runs:
-                    _pick(git_dir, commits, run)
-                tree = git_line(git_dir, "write-tree")
-                head = git_line(git_dir, "commit-tree", "-p", head, "-m", "ksect trial", tree)
-        except GitError as error:
-            raise self._fault(error) from error
+        head = self._layer.commits[runs.pop(0).stop if subset & 1 else 0]
+        git_dir = self._new_git_dir(self._layer.folder, head)
+        tree = _tree(git_dir, self._layer.subfolder, head)
+        if runs:
+            git(git_dir, "read-tree", tree)
+            for run in runs:
+                _pick(git_dir, self._layer, run)
+            tree = git_line(git_dir, "write-tree")
+            head = git_line(git_dir, "commit-tree", "-p", head, "-m", "ksect trial", tree)
         return head, tree
 
-    def switch(self, head: str, tree: str) -> None:
-        try:
-            self._switch(self._packed.folder, head, tree)
-        except GitError as error:
-            raise self._fault(error) from error
-
-    def _switch(self, folder: str, head: str, tree: str) -> None:
+    def switch(self, folder: str, head: str, tree: str) -> None:
         work_tree = self._root / folder
         git_dir = work_tree / ".git"
         listing = b"\0" + git(git_dir, "ls-tree", "-r", "-z", tree)
@@ -71,67 +100,64 @@ class Checkout:
         submodules = {
             path: commit
             for mode, commit, path in special
-            if mode == b"160000" and path in self._packed.modules
+            if mode == b"160000" and path in self._layer.modules
         }
         attributes = _attributes(listing)
         remove_tree(git_dir / "index")
-        if held := self._held.get(folder):
-            for path in set(held.submodules).difference(submodules):
+        if current := self._current.get(folder):
+            for path in set(current.submodules).difference(submodules):
                 self._drop(path)
-            if held.attributes == attributes:
-                (git_dir / "index").write_bytes(held.index_file)
+            if current.attributes == attributes:
+                (git_dir / "index").write_bytes(current.index_file)
             else:  # files that stay the same may now need other line ends
                 self._drop(folder, keep=".git")
         (git_dir / "HEAD").write_text(f"{head}\n")
         git(git_dir, "read-tree", "--reset", "-u", tree, work_tree=work_tree)
-        self._held[folder] = _Held((git_dir / "index").read_bytes(), attributes, list(submodules))
+        index = (git_dir / "index").read_bytes()
+        self._current[folder] = _CheckedOut(index, attributes, list(submodules))
         for mode, _, path in special:
             if mode == b"120000":
                 retarget_in_place(str(self._root), path, self._origins)
         for path, commit in submodules.items():
             if not (self._root / path).is_dir():  # `ignore` has left it out
                 continue
-            if commit in self._packed.modules[path].lacking:
-                raise ApplyError(f"submodule {path} has no commit {commit}; fetch it there")
+            if commit in self._layer.modules[path].lacking:
+                raise PartlyApplied(f"submodule {path} has no commit {commit}; fetch it there")
             self._new_git_dir(path, commit)
-            self._switch(path, commit, commit)
+            self.switch(path, commit, commit)
 
     def _drop(self, folder: str, keep: str = "") -> None:
         for child in list((self._root / folder).glob("*")):
             if child.name != keep:
                 remove_tree(child)
-        for path in list(self._held):
+        for path in list(self._current):
             if Path(path).is_relative_to(folder):
-                del self._held[path]
+                del self._current[path]
 
     def _new_git_dir(self, folder: str, head: str) -> Path:
-        git_dir, module = self._root / folder / ".git", self._packed.modules[folder]
+        git_dir, module = self._root / folder / ".git", self._layer.modules[folder]
         files = skeleton(head, module.tags, module.shallow, sha256=len(head) == 64)
         files["objects/info/alternates"] = os.fsencode(self._objects)
-        if self._packed.ignore:
+        if self._layer.ignore:
             files["config"] += b"[core]\nsparseCheckout = true\n"
-            files["info/sparse-checkout"] = _sparse_patterns(self._packed.ignore, folder)
+            files["info/sparse-checkout"] = _sparse_patterns(self._layer.ignore, folder)
         remove_tree(git_dir)
         write_files(git_dir, files)
         return git_dir
 
-    def _fault(self, error: GitError) -> TrialFault:
-        error.raise_if_fault(self._root)
-        return TrialFault(f"git failed in {self._root}: {error}")
 
-
-def _tree(git_dir: Path, commits: GitRange, commit: str) -> str:
-    if not commits.subfolder:
+def _tree(git_dir: Path, subfolder: str, commit: str) -> str:
+    if not subfolder:
         return commit
-    found = git_line(git_dir, "ls-tree", "-d", commit, "--", f":(literal){commits.subfolder}")
+    found = git_line(git_dir, "ls-tree", "-d", commit, "--", f":(literal){subfolder}")
     if " tree " not in found:
-        raise ApplyError(f"commit {commit} has no folder {commits.subfolder}")
+        raise ApplyError(f"commit {commit} has no folder {subfolder}")
     return found.split()[2]
 
 
-def _pick(git_dir: Path, commits: GitRange, run: range) -> None:
+def _pick(git_dir: Path, layer: CommitLayer, run: range) -> None:
     """Merge neighbouring commits into the index as one change, or find the one that conflicts."""
-    ends = [_tree(git_dir, commits, commits.after(count)) for count in (run.start, run.stop)]
+    ends = [_tree(git_dir, layer.subfolder, layer.commits[end]) for end in (run.start, run.stop)]
     diff = git(git_dir, "diff-tree", "-p", "--binary", "--full-index", *ends)
     if not diff:
         return
@@ -145,10 +171,10 @@ def _pick(git_dir: Path, commits: GitRange, run: range) -> None:
         if len(run) == 1:
             conflicts = re.findall(r"(?m)^U (.*)", error.errors)
             reason = f"conflict in {', '.join(conflicts[:4])}" if conflicts else error
-            raise ApplyError(f"{commits.ids[run.start]} does not apply: {reason}") from None
+            raise ApplyError(f"{layer.commits[run.stop]} does not apply: {reason}") from None
         (git_dir / "index").write_bytes(index)
-        _pick(git_dir, commits, run[: len(run) // 2])
-        _pick(git_dir, commits, run[len(run) // 2 :])
+        _pick(git_dir, layer, run[: len(run) // 2])
+        _pick(git_dir, layer, run[len(run) // 2 :])
 
 
 def _attributes(listing: bytes) -> list[bytes]:

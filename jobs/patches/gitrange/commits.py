@@ -4,32 +4,86 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.patches.base import PatchList
+from ksect.jobs.patches.base import PatchList, StagedList, Staging
 from ksect.jobs.patches.git import GitError, git, git_line
-from ksect.jobs.patches.repository import Repository
-from ksect.jobs.shipping.entry import short_digest
+from ksect.jobs.patches.gitrange.checkout import CommitLayer
+from ksect.jobs.patches.gitrange.pack import Packer
+from ksect.jobs.patches.repository import Repository, objects_bundle
+from ksect.jobs.shipping.bundle import short_digest
 
 _SHORTEST_SHA = 4
 
 
 class GitRange(PatchList):
     kind = "git"
+    syntax = "GOOD..BAD"
+    is_path = False
+    noun = "commits"
+    default_find = "first"
+    is_independent = False
 
     def __init__(self, source: Path, repository: Repository, good: str, ids: list[str]) -> None:
         super().__init__(f"{good}..{ids[-1]}", ids)
-        self.source = source
+        self.source = self.supplied_source = source
         self.repository = repository
         self.good = good
         real = source.resolve()
         # Where the source lies in the repository: "" or, say, "services/api".
         self.subfolder = "/".join(real.relative_to(repository.top).parts) if repository.top else ""
 
+    @classmethod
+    def load(cls, where: str, sources: Sequence[Path]) -> "GitRange":
+        good, dots, bad = where.strip().partition("..")
+        if not good or not dots or bad.startswith("."):
+            raise KsectError(f"{where!r} is not a commit range; write it as GOOD..BAD")
+        ends = good, bad or "HEAD"
+        try:
+            source, repository, (good, bad) = _find_range(where, ends, sources)
+            ids = git_line(repository.git_dir, "rev-list", "--first-parent", f"{good}..{bad}", "--")
+        except GitError as error:
+            raise KsectError(f"{where}: {error}") from None
+        commits = ids.split()[::-1]
+        if good == bad:
+            raise KsectError(f"{where}: the patch list is empty: both ends are commit {good[:12]}")
+        if not commits:
+            raise KsectError(f"{where}: {ends[1]} is older than {ends[0]}; the order is GOOD..BAD")
+        if (parent := repository.commit(f"{commits[0]}^")) != good:
+            advice = (
+                f"; the last commit on it that {ends[0]} holds is {parent[:12]}"
+                if parent
+                else _shallow_advice(repository)
+            )
+            raise KsectError(
+                f"{where}: {ends[0]} is not on the first-parent chain of {ends[1]}{advice}"
+            )
+        return cls(source, repository, good, commits)
+
+    def stage(self, staging: Staging) -> StagedList:
+        folder, commits = staging.folders[self.source], [self.good, *self.ids]
+        try:
+            packer = Packer(staging.scratch)
+            packer.add(self.repository, commits, folder, self.subfolder)
+        except (GitError, OSError) as error:
+            advice = ""
+            if any(self.repository.shared_dir.glob("objects/pack/*.promisor")):
+                advice = "; this is a partial clone, so clone it again without --filter"
+            raise KsectError(f"{self.source}: cannot pack the commits: {error}{advice}") from None
+        notes, bundle, ignore = packer.notes, objects_bundle(packer.objects), tuple(staging.ignore)
+        if self.subfolder:
+            notes.append(
+                f"{self.source} is a folder inside the repository {self.repository.top}, "
+                "and a workspace holds that folder only."
+            )
+        digests = {
+            "`ignore`": short_digest("\n".join(ignore)),
+            "the commit range": short_digest(f"{self.pinned} {self.subfolder}"),
+        }
+        layer = CommitLayer(bundle.digest, commits, folder, self.subfolder, packer.modules, ignore)
+        return StagedList(digests, layer, [bundle], packer.workspace_bytes, notes)
+
     def after(self, count: int) -> str:
         """The commit that holds the first `count` patches."""
         return self.ids[count - 1] if count else self.good
-
-    def fingerprint(self) -> dict[str, str]:
-        return {"the commit range": short_digest(f"{self.pinned} {self.subfolder}")}
 
     def _whole_text(self, position: int) -> str:
         git_dir, commit = self.repository.git_dir, self.ids[position]
@@ -46,41 +100,12 @@ class GitRange(PatchList):
         return [commit for commit in self.ids if commit.startswith(name.lower())]
 
 
-def load_git_range(where: str, sources: Sequence[Path]) -> GitRange:
-    good, dots, bad = where.strip().partition("..")
-    if not good or not dots or bad.startswith("."):
-        raise KsectError(f"{where!r} is not a commit range; write it as GOOD..BAD")
-    ends = good, bad or "HEAD"
-    try:
-        source, repository, (good, bad) = _find_range(where, ends, sources)
-        ids = git_line(repository.git_dir, "rev-list", "--first-parent", f"{good}..{bad}", "--")
-    except GitError as error:
-        raise KsectError(f"{where}: {error}") from None
-    commits = ids.split()[::-1]
-    if good == bad:
-        raise KsectError(f"{where}: the patch list is empty: both ends are commit {good[:12]}")
-    if not commits:
-        raise KsectError(f"{where}: {ends[1]} is older than {ends[0]}; the order is GOOD..BAD")
-    if (parent := repository.commit(f"{commits[0]}^")) != good:
-        advice = (
-            f"; the last commit on it that {ends[0]} holds is {parent[:12]}"
-            if parent
-            else _shallow_advice(repository)
-        )
-        raise KsectError(
-            f"{where}: {ends[0]} is not on the first-parent chain of {ends[1]}{advice}"
-        )
-    return GitRange(source, repository, good, commits)
-
-
 def _find_range(
     where: str, ends: tuple[str, str], sources: Sequence[Path]
 ) -> tuple[Path, Repository, list[str]]:
     """The one source that has both revisions."""
     found, failures = [], []
     for source in sources:
-        if not source.is_dir():
-            raise KsectError(f"source {source}: no such folder")
         repository = Repository.around(source.resolve())
         if repository is None:
             failures.append(f"{source} is not in a git repository")

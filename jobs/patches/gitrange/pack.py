@@ -1,57 +1,40 @@
-"""What nodes get of the user's repositories. Nothing here writes to those."""
+"""What nodes get of a range's repository and submodules. Nothing here writes to those."""
 
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
 
-from ksect.jobs.errors import KsectError
-from ksect.jobs.patches.git import GitError, git, git_line, skeleton, write_files
-from ksect.jobs.patches.gitrange.commits import GitRange
+from ksect.jobs.patches.git import git, skeleton, write_files
+from ksect.jobs.patches.gitrange.checkout import Module
 from ksect.jobs.patches.repository import Repository
-from ksect.jobs.shipping.bundle import Bundle, Item, bytes_item, file_item
-from ksect.jobs.workspace.layout import Module, PackedCommits
+from ksect.jobs.shipping.bundle import disk_bytes
 
 _SUBMODULE = re.compile(rb"(?:^|\0)160000 commit (\w+)\t([^\0]*)")
 _CHANGED_SUBMODULE = re.compile(rb":\d+ 160000 \w+ (\w+) \w\0([^\0]*)")
 
 
-class PackedRange:
-    """The files of a range's commits and submodules, and of older history the commits and tags."""
+class Packer:
+    """Packs the files of a range's commits, and of older history only the commits and tags."""
 
-    def __init__(self, commits: GitRange, folder: str, ignore: Sequence[str], scratch: Path):
+    def __init__(self, scratch: Path) -> None:
+        scratch.mkdir(parents=True, exist_ok=True)
+        self._scratch = Path(tempfile.mkdtemp(prefix="git-", dir=scratch)).absolute()
+        self.objects = self._scratch / "objects"
+        (self.objects / "pack").mkdir(parents=True)
+        self.modules: dict[str, Module] = {}
         self.notes: list[str] = []
         self.workspace_bytes = 0
-        self._modules: dict[str, Module] = {}
-        try:
-            scratch.mkdir(parents=True, exist_ok=True)
-            self._scratch = Path(tempfile.mkdtemp(prefix="git-", dir=scratch)).absolute()
-            (self._scratch / "objects/pack").mkdir(parents=True)
-            self._add(commits.repository, [commits.good, *commits.ids], folder, commits.subfolder)
-        except (GitError, OSError) as error:
-            advice = ""
-            if any(commits.repository.shared_dir.glob("objects/pack/*.promisor")):
-                advice = "; this is a partial clone, so clone it again without --filter"
-            raise KsectError(
-                f"{commits.source}: cannot pack the commits: {error}{advice}"
-            ) from None
-        self.bundle = _objects_bundle(self._scratch / "objects")
-        self.commits = PackedCommits(self.bundle.digest, folder, self._modules, tuple(ignore))
-        if commits.subfolder:
-            self.notes.append(
-                f"{commits.source} is a folder inside the repository {commits.repository.top}, "
-                "and a workspace holds that folder only."
-            )
 
-    def _add(
+    def add(
         self, repository: Repository, wanted: list[str], folder: str, subfolder: str = ""
     ) -> None:
         commits = repository.commits_among(wanted)
         tags = self._pack(repository, commits) if commits else b""
         lacking = frozenset(wanted).difference(commits)
-        self._modules[folder] = Module(tags, repository.shallow(), lacking)
+        self.modules[folder] = Module(tags, repository.shallow(), lacking)
         if lacking:
             self.notes.append(
                 f"Submodule {folder} lacks {len(lacking)} of the commits that the range names, "
@@ -59,13 +42,13 @@ class PackedRange:
             )
         if not commits:
             return
-        self._survey(repository, commits[-1], folder)
+        self._scan_files(repository, commits[-1], folder)
         for path, pinned in _submodules(repository, commits).items():
             if not Path(path).is_relative_to(subfolder):
                 continue
             inner = str(folder / Path(path).relative_to(subfolder))
             if clone := _clone_of(repository, path, pinned):
-                self._add(clone, pinned, inner)
+                self.add(clone, pinned, inner)
             else:
                 self.notes.append(
                     f"Submodule {inner} is not cloned, so it is empty in every trial. "
@@ -84,11 +67,11 @@ class PackedRange:
         contents = git(borrower, "rev-list", "--objects", "--no-walk", "--stdin", stdin=tips)
         # With one thread the same range gives the same bytes, which jobs then share.
         options = ["--quiet", "--threads=1", "--include-tag", "--delta-base-offset"]
-        target = f"{self._scratch}/objects/pack/pack"
+        target = f"{self.objects}/pack/pack"
         git(borrower, "pack-objects", *options, target, stdin=ancestors + contents)
         return tags
 
-    def _survey(self, repository: Repository, commit: str, folder: str) -> None:
+    def _scan_files(self, repository: Repository, commit: str, folder: str) -> None:
         listing = git(repository.git_dir, "ls-tree", "-r", "-z", "--long", commit)
         sizes = re.findall(rb" blob \w+ +(\d+)\t", listing)
         self.workspace_bytes += sum(disk_bytes(int(size)) for size in sizes)
@@ -100,41 +83,6 @@ class PackedRange:
                 f"{repository.top or folder} uses Git LFS, whose files are only pointers in a "
                 "workspace. List those that the test needs under `overlay`."
             )
-
-
-def disk_bytes(size: int) -> int:
-    """About what a file of this size takes on a disk."""
-    return (size // 4096 + 1) * 4096
-
-
-def private_git_dir(repository: Repository, path: str) -> tuple[list[Item], list[Bundle]]:
-    """A .git at `path` with the user's refs and index, and the bundles of its objects.
-
-    A plain copy would not do: a worktree's or submodule's .git leads back to the user's own.
-    """
-    git_dir = repository.git_dir
-    try:
-        head = "ref: " + git_line(git_dir, "symbolic-ref", "HEAD")
-    except GitError:
-        head = git_line(git_dir, "rev-parse", "HEAD")
-    refs = git(git_dir, "for-each-ref", "--format=%(objectname) %(refname)")
-    sha256 = git_line(git_dir, "rev-parse", "--show-object-format") == "sha256"
-    files = skeleton(head, refs, repository.shallow(), sha256)
-    for index in [*git_dir.glob("index"), *git_dir.glob("sharedindex.*")]:
-        files[index.name] = index.read_bytes()
-    borrowed = re.findall("(?m)^alternate: (.*)", git_line(git_dir, "count-objects", "-v"))
-    folders = [repository.shared_dir / "objects", *map(Path, borrowed)]
-    items = [bytes_item(f"{path}/{name}", data) for name, data in files.items()]
-    return items, [_objects_bundle(folder) for folder in folders]
-
-
-def _objects_bundle(folder: Path) -> Bundle:
-    patterns = ("pack/*.pack", "pack/*.idx", "[0-9a-f][0-9a-f]/[0-9a-f]*")
-    return Bundle(
-        file_item(f"{file.parent.name}/{file.name}", str(file), file.stat())
-        for pattern in patterns
-        for file in folder.glob(pattern)
-    )
 
 
 def _tags_on(repository: Repository, commits: set[bytes]) -> bytes:

@@ -6,7 +6,7 @@ import pytest
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.patches.base import ApplyError
-from ksect.jobs.patches.table import load_patches
+from ksect.jobs.patches.registry import load_patches
 from tests.workspaces import Job, commit, contents, run_git, write
 
 LINES = "".join(f"{n}\n" for n in range(9))

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.patches.table import load_patches
+from ksect.jobs.patches.registry import load_patches
 from tests.reference_data import reference_data
 from tests.workspaces import replacing, write
 

@@ -219,6 +219,7 @@ def test_a_log_that_grows_in_the_source_goes_as_it_was(tmp_path, flags):
         (["s"], ["other/s/y"], [], "does not lie in the source"),
         (["s"], ["s/out/y"], [], "does not lie in the source"),
         (["s"], ["s"], [], "undo every patch"),
+        (["s"], [], ["!"], "is not a gitignore pattern"),
         (["s"], [], ["x"], "changes s/x, which `ignore` omits"),
     ],
 )

@@ -1,0 +1,48 @@
+"""The kinds of patch list. The config's keys and messages follow from this one list."""
+
+import glob
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ksect.jobs.errors import KsectError
+from ksect.jobs.patches.base import PatchList
+from ksect.jobs.patches.diffs.diffs import DiffList
+from ksect.jobs.patches.diffs.series import QuiltSeries
+from ksect.jobs.patches.gitrange.commits import GitRange
+from ksect.jobs.patches.manifest import Manifest
+from ksect.jobs.patches.textlist import TextList
+
+# Of two kinds that recognize a path, the later one takes it.
+_CLASSES: list[type[PatchList]] = [
+    DiffList,
+    QuiltSeries,
+    Manifest,
+    TextList,
+    GitRange,
+]
+KINDS = {each.kind: each for each in _CLASSES}
+
+
+def load_patches(kind: str | None, where: str, sources: Sequence[Path]) -> PatchList:
+    """Without a kind, `where` is an absolute path or glob that must show it."""
+    return (KINDS[kind] if kind else _guess_kind(where)).load(where, sources)
+
+
+def takes_path(kind: str) -> bool:
+    return KINDS.get(kind, PatchList).is_path
+
+
+def _guess_kind(where: str) -> type[PatchList]:
+    path = Path(where)
+    guess = next((each for each in reversed(KINDS.values()) if each.recognizes(path)), None)
+    if not os.path.exists(path) and not (guess and guess.takes_glob and glob.has_magic(where)):
+        advice = "; a commit range is given as `git: GOOD..BAD`, or --git"
+        raise KsectError(f"{where}: no such file or folder{advice if '..' in path.name else ''}")
+    if guess:
+        return guess
+    *others, last = (f"{{{kind}: PATH}}" for kind, each in KINDS.items() if each.syntax == "PATH")
+    raise KsectError(
+        f"{where}: the name does not show what kind of patch list this is; "
+        f"give it as {', '.join(others)} or {last}"
+    )
