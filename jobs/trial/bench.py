@@ -1,6 +1,5 @@
 """Where one worker runs its trials, one after another."""
 
-import glob
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +16,6 @@ from ksect.jobs.trial.expect.references import shipped_files
 from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.trial import Trial
-from ksect.jobs.workspace.layout import Layout
 from ksect.jobs.workspace.workspace import Workspace
 
 
@@ -62,36 +60,20 @@ class Bench:
         private = self._folders.private
         (private / "subset").mkdir()
         files = shipped_files(recipe.expect, recipe.expect_files, self._store, private)
+        places = self._workspace.redirections(recipe.layout)
         with reserved_port() as port:
             surroundings = Surroundings(
                 base=self._environment,
                 test=recipe.test,
                 workspace=self.workspace_root,
                 folders=self._folders,
-                redirection=self._redirection(recipe.layout),
+                redirection=Redirection(str(self._home), places),
                 name=order.name,
                 subset_file=recipe.layout.patches.write_subset(order.subset, private / "subset"),
                 port=port,
                 threads=recipe.threads,
             )
             return Trial(recipe, order, surroundings, files, folder, control).run()
-
-    def _redirection(self, layout: Layout) -> Redirection:
-        places = []
-        for source, folder in layout.origins.items():
-            workspace = self.workspace_root / folder
-            if layout.packed_commits is None or layout.packed_commits.folder != folder:
-                places.append(
-                    (source, str(workspace), str(self._store.path(layout.source) / folder))
-                )
-                continue
-            # A repository has no one unpatched copy, so what `ignore` names is listed instead.
-            places.append((source, str(workspace), ""))
-            for pattern in layout.packed_commits.ignore:
-                inner = pattern.strip("/").removeprefix(f"{folder}/")
-                for name in glob.glob(inner, root_dir=source):
-                    places.append((f"{source}/{name}", str(workspace / name), os.devnull))
-        return Redirection(str(self._home), places)
 
     def _portable(self, detail: str, folder: Path) -> str:
         """Without this node's folders, which mean nothing to the reader, and safe for JSON."""

@@ -5,11 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ksect.jobs.patches.manifest import Manifest
 from ksect.jobs.trial.command.environment import Surroundings
 from ksect.jobs.trial.command.process import Ending, run_command
 from ksect.jobs.trial.control import Control
-from ksect.jobs.trial.coverage import measure_coverage
 from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
 from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.expect.curves_check import CurvesCheck
@@ -18,7 +16,7 @@ from ksect.jobs.trial.expect.output_check import OutputCheck
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.recipe import Order, Recipe
-from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, TrialReport
+from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage, TrialReport
 from ksect.jobs.trial.settings import BASELINE, BuildSettings, ExpectedMetrics
 from ksect.jobs.trial.values import spell_duration
 from ksect.jobs.wording import shortened
@@ -113,10 +111,8 @@ class Trial:
             if crashed and self._metrics and early and not self._order.is_reference:
                 facts["diverged_first"] = self._metrics.diverged_before_ending(early, self._control)
             patches = self._recipe.layout.patches
-            if self._recipe.coverage and isinstance(patches, Manifest):
-                targets = patches.names(self._order.subset)
-                merged = {target: patches.entries[target] for target in targets}
-                facts["coverage"] = measure_coverage(merged, log)
+            if self._recipe.coverage and patches.measures_coverage:
+                facts["coverage"] = Coverage(**patches.coverage(self._order.subset, log.blocks()))
         return report.model_copy(update=facts)
 
     def _judge_ending(self, ending: Ending, log: Log) -> TrialReport | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ksect.jobs.parity.table import CHECKS
 from ksect.jobs.parity.tokenizers.model import is_hub_name
+from ksect.jobs.patches.registry import takes_path
 from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.yaml_text import is_null
 
@@ -36,7 +37,7 @@ def _rebased(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
         if isinstance(node, Mapping):
             return {key: walk(value, (*path, key)) for key, value in node.items()}
         match path:
-            case ("patches", "git"):
+            case ("patches", kind) if not takes_path(kind):
                 return node
             case ("source",) | ("patches", *_) | ("expect", "tokenizers", "data"):
                 return _absolute(node, base)

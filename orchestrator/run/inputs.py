@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.files import why_not_a_folder
 from ksect.jobs.parity.table import Check
 from ksect.jobs.patches.base import PatchList
-from ksect.jobs.patches.table import load_patches
+from ksect.jobs.patches.registry import load_patches
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.command.environment import trial_path
 from ksect.orchestrator.cluster.connection import runs_privately
@@ -22,7 +21,7 @@ from ksect.orchestrator.run.lone_check import refuse_unwritable_plot
 from ksect.orchestrator.run.single_trial import SingleTrial
 from ksect.orchestrator.search.protocol import Problem, Search
 from ksect.orchestrator.search.start import start_search
-from ksect.orchestrator.staging.project import Project
+from ksect.orchestrator.staging.project import Project, check_sources
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class Inputs:
         return Problem(
             size=len(self.patches.ids),
             strategy=search.strategy,
-            find=search.find or ("first" if self.patches.kind == "git" else "all"),
+            find=search.find or self.patches.default_find,
             confirmations=search.confirmations,
             flaky=search.flaky,
             confidence=search.confidence,
@@ -78,22 +77,26 @@ def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
     config = job.config
     assert isinstance(config, TrialConfig)
     with _at(job, "source"):
-        for source in config.sources:
-            if cause := why_not_a_folder(source):
-                raise KsectError(f"{source}: {cause}")
+        check_sources(config.sources)
     with _at(job, "patches"):
         patches = load_patches(*config.patch_source, config.sources)
     side_by_side = isinstance(config.source, list)
     project = Project(config.sources, side_by_side, config.ignore, config.overlay, patches)
-    with _at(job, ""):
-        project.check()
+    with _at(job, "source", in_message=True):
+        project.check_source_names()
+    with _at(job, "overlay", in_message=True):
+        project.check_overlay()
+    with _at(job, "ignore", in_message=True):
+        project.check_ignore()
+    patches.check_programs()
+    with _at(job, "expect", in_message=True):
         config.expect.check_files()
     with _at(job, "coverage"):
-        if config.coverage and patches.kind != "manifest":
+        if config.coverage and not patches.measures_coverage:
             raise KsectError("only the patches of a JSON manifest say when they are called")
     with _at(job, "search"):
-        if config.search.strategy == "pooled" and patches.kind == "git":
-            raise KsectError("`pooled` needs independent patches, and commits are not")
+        if config.search.strategy == "pooled" and not patches.is_independent:
+            raise KsectError(f"`pooled` needs independent patches, and {patches.noun} are not")
     with _at(job, "test"):
         if on_this_machine:
             _check_program(config)
@@ -102,13 +105,13 @@ def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
 
 
 @contextmanager
-def _at(job: Job, key: str) -> Iterator[None]:
+def _at(job: Job, key: str, in_message: bool = False) -> Iterator[None]:
+    """Say where a key was written, and name it unless the message does."""
     try:
         yield
     except KsectError as error:
-        # Without a key of its own, the message starts with one.
-        place = job.places.get(key or str(error).split()[0].split(".")[0].rstrip(":"))
-        raise KsectError(": ".join(filter(None, [place, key, str(error)]))) from None
+        parts = [job.places.get(key), "" if in_message else key, str(error)]
+        raise KsectError(": ".join(filter(None, parts))) from None
 
 
 def _check_program(config: TrialConfig) -> None:

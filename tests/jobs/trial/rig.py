@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from pathlib import Path
 
-from ksect.jobs.patches.table import load_patches
+from ksect.jobs.patches.registry import load_patches, takes_path
 from ksect.jobs.shipping.bundle import bundle_of
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.trial.bench import Bench
@@ -40,7 +40,7 @@ class Rig:
     def recipe(
         self, command, *, build=None, expect=(), patches="flags.txt", ignore=(), kind=None, **test
     ):
-        where = patches if kind == "git" else str(self.root / patches)
+        where = patches if kind and not takes_path(kind) else str(self.root / patches)
         patch_list = load_patches(kind, where, [self.source])
         project = Project((self.source,), False, ignore, (), patch_list)
         scratch = self.root / f"staging-{next(self._numbers)}"

@@ -5,10 +5,11 @@ import tracemalloc
 
 import pytest
 
-from ksect.jobs.trial.coverage import measure_coverage
+from ksect.jobs.patches.manifest import Manifest
 from ksect.jobs.trial.diagnosis import describe_crash
 from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.logs import Log
+from ksect.jobs.trial.report import Coverage
 from ksect.jobs.verdict import LACKING
 from tests.jobs.trial.rig import Rig
 from tests.reference_data import reference_data
@@ -119,6 +120,7 @@ def test_coverage_is_over_the_trials_own_patches(tmp_path):
 def test_coverage_of_a_real_manifest(log_of):
     manifest = json.loads((reference_data("manifest") / "merge_patch_info.json").read_text())
     lines = [call(key.strip("'"), patches[0]) for key, patches in manifest.items()]
-    coverage = measure_coverage(manifest, log_of("\n".join(lines)))
+    patches, log = Manifest("info.json", manifest), log_of("\n".join(lines))
+    coverage = Coverage(**patches.coverage(2 ** len(manifest) - 1, log.blocks()))
     assert (coverage.targets.hit, coverage.targets.total) == (196, 196)
     assert (coverage.patches.hit, coverage.patches.total) == (196, 241)
