@@ -56,7 +56,7 @@ def positions(subset: Subset) -> list[int]:
     return list(positions_view(subset))
 
 
-def spell(subset: Subset) -> str:
+def format_ranges(subset: Subset) -> str:
     """The members as people count them, from 1: `1-97,99`."""
     return ",".join(
         str(run.stop) if len(run) == 1 else f"{run.start + 1}-{run.stop}" for run in ranges(subset)
@@ -64,15 +64,15 @@ def spell(subset: Subset) -> str:
 
 
 def encode(subset: Subset) -> str:
-    """`spell`, or for a scattered subset `z` and the base64 of its compressed bits."""
+    """`format_ranges`, or for a scattered subset `z` and the base64 of its compressed bits."""
     if range_count(subset) <= _MOST_RANGES:
-        return spell(subset)
+        return format_ranges(subset)
     bits = subset.to_bytes((subset.bit_length() + 7) // 8, "little")
     return "z" + base64.urlsafe_b64encode(zlib.compress(bits)).decode()
 
 
 def decode(text: str, size: int) -> Subset:
-    """Read what `encode` or `spell` wrote for a list of `size` patches, or raise ValueError."""
+    """Read what `encode` wrote for a list of `size` patches, or raise ValueError."""
     if text.startswith("z"):
         try:
             packed = base64.urlsafe_b64decode(text[1:])

@@ -15,13 +15,13 @@ from ksect.jobs.parity.drafts.model import DraftsResult
 from ksect.jobs.parity.inspection.model import InspectResult
 from ksect.jobs.parity.metrics.model import MetricsResult
 from ksect.jobs.parity.tokenizers.model import TokenizersResult
+from ksect.orchestrator.commands.check import run_check
 from ksect.orchestrator.config.job import Request
 from ksect.orchestrator.config.load import check_request, load_request, select
-from ksect.orchestrator.options import RunOptions
-from ksect.orchestrator.progress import Unwatched, Watcher
+from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.report.live import watch
+from ksect.orchestrator.report.progress import Unwatched, Watcher
 from ksect.orchestrator.results import BisectResult, SweepResult, TestResult
-from ksect.orchestrator.run.lone_check import run_check
 
 StrPath = str | os.PathLike[str]
 Config = StrPath | Mapping[str, Any]
@@ -96,7 +96,7 @@ def resume(
     progress: bool = False,
 ) -> Result:
     """Carry on with a run. The result has the type that the first call would have returned."""
-    from ksect.orchestrator.run.reopen import resume_run
+    from ksect.orchestrator.commands.resume import resume_run
 
     options = RunOptions(None, _path(work_dir), address, wait_for_nodes)
     with _watcher(progress) as watcher:
@@ -176,7 +176,7 @@ def _check(kind: str, out: StrPath | None, address: str | None, **arguments: Any
 
 
 def _start(request: Request, options: RunOptions, progress: bool) -> Result:
-    from ksect.orchestrator.run.session import start_run
+    from ksect.orchestrator.commands.run import start_run
 
     with _watcher(progress) as watcher:
         return start_run(request, options, watcher)

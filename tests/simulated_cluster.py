@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
-from ksect.orchestrator.assignment import Ended
-from ksect.orchestrator.cluster.link import WorkerLost
+from ksect.orchestrator.cluster.client import WorkerLost
 from ksect.orchestrator.cluster.nodes import Node
 from ksect.orchestrator.cluster.pool import Pool
+from ksect.orchestrator.cluster.trial import TrialDone
 
 _INSTANT = 1e-7  # seconds; what lies closer together happens at once
 
@@ -107,7 +107,7 @@ class SimulatedWorker:
         if trial and trial is self._running:
             self._running = None
             made = trial.order.is_reference and getattr(ending, "verdict", None) == "good"
-            self._cluster.deliver(Ended(trial, ending, trial.age, Path(), made or None))
+            self._cluster.deliver(TrialDone(trial, ending, trial.age, Path(), made or None))
 
     @property
     def busy(self):

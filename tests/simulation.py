@@ -9,14 +9,15 @@ from unittest.mock import patch
 
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.trial.report import TrialReport
-from ksect.orchestrator import assignment, scheduler
-from ksect.orchestrator.assignment import Kit
 from ksect.orchestrator.cluster import pool
+from ksect.orchestrator.cluster import trial as assignment
+from ksect.orchestrator.cluster.trial import Kit
 from ksect.orchestrator.config.job import Job
 from ksect.orchestrator.config.trial_config import TrialConfig
-from ksect.orchestrator.run import faults, history, row, trial_job
-from ksect.orchestrator.run.inputs import Inputs
+from ksect.orchestrator.scheduling import jobs, placement, scheduler, trial_job
 from ksect.orchestrator.search.protocol import Answer, Outcome
+from ksect.orchestrator.staging.inputs import Inputs
+from ksect.orchestrator.store import history
 from tests.simulated_cluster import SimulatedCluster, SimulatedWorker
 
 TRIAL_SECONDS = 10.0  # one trial time
@@ -49,13 +50,15 @@ class Simulation(SimulatedCluster):
             def get(self, block=True, timeout=None):
                 return super().get(block) if timeout is None else clock.wait(self, timeout)
 
-        changes = [(m, "time", time) for m in (assignment, scheduler, pool, faults, row, trial_job)]
+        changes = [
+            (m, "time", time) for m in (assignment, scheduler, pool, placement, jobs, trial_job)
+        ]
         changes += [
             (scheduler, "queue", SimpleNamespace(SimpleQueue=Events, Empty=queue.Empty)),
             (scheduler, "_TICK_SECONDS", TRIAL_SECONDS / 2),
             (pool, "Worker", lambda *spec: SimulatedWorker(self, *spec[:3])),
             (history, "Journal", lambda folder: SimpleNamespace(append=lambda record: None)),
-            (row, "save_result", lambda result, *_: result),
+            (jobs, "save_result", lambda result, *_: result),
         ]
         for change in changes:
             self._patches.enter_context(patch.object(*change))
@@ -71,7 +74,7 @@ class Simulation(SimulatedCluster):
         kit = Kit(SimpleNamespace(expect=config.expect), [], config.resources, 0)
         folder = _Nowhere(f"/nonexistent/{len(self._jobs)}")
         self.tests[folder] = test
-        context = row.RunContext(self, (), False, "ksect resume")
+        context = jobs.RunContext(self, (), False, "ksect resume")
         job = Job("bisect" if only is None else "test", config)
         self._jobs.append(trial_job.TrialJob(job, folder, context, inputs, kit))
         job = self._jobs[-1]

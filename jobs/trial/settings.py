@@ -10,7 +10,7 @@ from ksect.jobs.model import Settings, resolve_path
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
 from ksect.jobs.parity.drafts.model import DraftOptions
 from ksect.jobs.parity.metrics.model import MetricOptions
-from ksect.jobs.parity.table import comparison
+from ksect.jobs.parity.registry import comparison
 from ksect.jobs.parity.tokenizers.model import TokenizerOptions, is_hub_name
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.values import (

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ksect.jobs.trial.command.environment import Surroundings
-from ksect.jobs.trial.command.process import Ending, run_command
+from ksect.jobs.trial.command.environment import TrialEnvironment
+from ksect.jobs.trial.command.process import ExitStatus, run_command
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
 from ksect.jobs.trial.expect.contains import check_contains
@@ -15,10 +15,10 @@ from ksect.jobs.trial.expect.mismatch import Mismatch
 from ksect.jobs.trial.expect.output_check import OutputCheck
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
-from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage, TrialReport
 from ksect.jobs.trial.settings import BASELINE, BuildSettings, ExpectedMetrics
-from ksect.jobs.trial.values import spell_duration
+from ksect.jobs.trial.spec import JobSpec, TrialSpec
+from ksect.jobs.trial.values import format_duration
 from ksect.jobs.wording import shortened
 
 _DECLINED = 125
@@ -27,9 +27,9 @@ _DECLINED = 125
 class Trial:
     def __init__(
         self,
-        recipe: Recipe,
-        order: Order,
-        surroundings: Surroundings,
+        recipe: JobSpec,
+        order: TrialSpec,
+        surroundings: TrialEnvironment,
         files: Mapping[str, Path],
         folder: Path,
         control: Control,
@@ -75,7 +75,7 @@ class Trial:
         with Log(self._folder / BUILD_LOG, outputs.matching(build.log)).gathered(workspace) as log:
             signature = ""
             if ending.exit_code is None:
-                cause = f"ran out of time after {spell_duration(build.timeout or 0)}"
+                cause = f"ran out of time after {format_duration(build.timeout or 0)}"
             elif ending.exit_code:
                 crash = describe_crash(ending.exit_code, log)
                 cause, signature = crash.description, crash.signature
@@ -115,7 +115,7 @@ class Trial:
                 facts["coverage"] = Coverage(**patches.coverage(self._order.subset, log.blocks()))
         return report.model_copy(update=facts)
 
-    def _judge_ending(self, ending: Ending, log: Log) -> TrialReport | None:
+    def _judge_ending(self, ending: ExitStatus, log: Log) -> TrialReport | None:
         """A report if the way in which the test ended settles the verdict."""
         test = self._recipe.test
         if ending.exit_code == _DECLINED:
@@ -123,7 +123,7 @@ class Trial:
             return TrialReport(verdict="skip", failure="declined", detail=detail)
         if ending.exit_code is None:
             raise_if_log_shows_fault(log)
-            detail = f"The test ran out of time after {spell_duration(test.timeout or 0)}."
+            detail = f"The test ran out of time after {format_duration(test.timeout or 0)}."
             return TrialReport(verdict=test.on_timeout, failure="timeout", detail=detail)
         if ending.exit_code and not test.ignore_exit:
             raise_if_log_shows_fault(log)
@@ -134,7 +134,7 @@ class Trial:
             )
         return None
 
-    def _judge_outputs(self, ending: Ending, log: Log) -> TrialReport:
+    def _judge_outputs(self, ending: ExitStatus, log: Log) -> TrialReport:
         mismatch = self._first_mismatch(log)
         if mismatch is None:
             expect = self._recipe.expect

@@ -28,7 +28,7 @@ def _seconds(value: object) -> float:
     return seconds
 
 
-def spell_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """A duration as the config would give it: `1h30m`."""
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)

@@ -19,11 +19,11 @@ from ksect.orchestrator.cli.options import (
     WorkDir,
     Workers,
 )
-from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.config.options import RunOptions
 
 if TYPE_CHECKING:
     from ksect.jobs.model import Result
-    from ksect.orchestrator.progress import Watcher
+    from ksect.orchestrator.report.progress import Watcher
 
 A = Annotated[str, Argument(metavar="A", help="The reference.")]
 B = Annotated[str, Argument(metavar="B")]
@@ -150,14 +150,14 @@ def _run(
     **arguments: Any,
 ) -> None:
     from ksect.orchestrator.cli.outcome import Invocation
+    from ksect.orchestrator.commands.check import run_check
     from ksect.orchestrator.config.load import check_request
-    from ksect.orchestrator.run.lone_check import run_check
 
     def work(watcher: "Watcher") -> "Result":
         request = replace(check_request(kind, arguments, overrides or ()), workers=workers)
         options = RunOptions(out, work_dir, address, wait_for_nodes)
         if dry_run:
-            from ksect.orchestrator.run.plan import plan
+            from ksect.orchestrator.commands.plan import plan
 
             return plan(request, options)
         return run_check(request, options, watcher, save=True)

@@ -10,14 +10,14 @@ from typing import NoReturn, TextIO
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
+from ksect.jobs.redaction import redact, secret_values
 from ksect.orchestrator.errors import ClusterLost, Interrupted
-from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.report.live import watch
-from ksect.orchestrator.report.printable import harmless
-from ksect.orchestrator.report.secrets import redact, secret_values
+from ksect.orchestrator.report.printable import sanitize
+from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.report.terminal import print_result, print_text
-from ksect.orchestrator.run.saved import as_json
-from ksect.orchestrator.run.signals import interruptible
+from ksect.orchestrator.scheduling.signals import interruptible
+from ksect.orchestrator.store.results import as_json
 
 PASSED, FAILED, BAD_INPUT, NO_ANSWER, OUR_FAULT = range(5)
 _NO_ANSWER = {"error", "inconclusive", "baseline_fails"}
@@ -89,7 +89,7 @@ class Invocation:
                 _write(sys.stderr, f"ksect: standard output: {error.strerror}\n")
 
     def _safe(self, text: str) -> str:
-        return harmless(text, self._secrets, keep="\n")
+        return sanitize(text, self._secrets, keep="\n")
 
 
 def _write(file: TextIO, text: str) -> None:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument
 
 from ksect.orchestrator.cli.options import Address, Json, Set, WaitForNodes, WorkDir
-from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.config.options import RunOptions
 
 if TYPE_CHECKING:
     from ksect.jobs.model import Result
-    from ksect.orchestrator.progress import Watcher
+    from ksect.orchestrator.report.progress import Watcher
 
 
 class SchemaName(str, Enum):
@@ -62,8 +62,8 @@ def doctor(
     command = Invocation("doctor", json)
 
     def work(watcher: "Watcher") -> "Result":
+        from ksect.orchestrator.commands.doctor import examine
         from ksect.orchestrator.config.load import load_request
-        from ksect.orchestrator.run.doctor import examine
 
         job = load_request("bisect", config, overrides or ()).jobs[0] if config else None
         return examine(job, RunOptions(None, work_dir, address, wait_for_nodes), watcher)
@@ -78,7 +78,7 @@ def report(folder: Annotated[Path, Argument(metavar="RUN_DIR")], json: Json = Fa
     command = Invocation("report", json)
 
     def work(watcher: "Watcher") -> "Result":
-        from ksect.orchestrator.run.reopen import report_again
+        from ksect.orchestrator.commands.resume import report_again
 
         result, secrets = report_again(folder)
         command.hide(secrets)

@@ -18,12 +18,12 @@ from ksect.orchestrator.cli.options import (
     Workers,
     with_workers,
 )
-from ksect.orchestrator.options import RunOptions
+from ksect.orchestrator.config.options import RunOptions
 
 if TYPE_CHECKING:
     from ksect.jobs.model import Result
     from ksect.orchestrator.config.job import Request
-    from ksect.orchestrator.progress import Watcher
+    from ksect.orchestrator.report.progress import Watcher
 
 
 def bisect(
@@ -146,7 +146,7 @@ def _run(
     kind: str, load: Callable[[], "Request"], options: RunOptions, json: bool, dry_run: bool
 ) -> None:
     from ksect.orchestrator.cli.outcome import Invocation
-    from ksect.orchestrator.run.run_secrets import secrets_of
+    from ksect.orchestrator.store.secrets import secrets_of
 
     command = Invocation(kind, json)
 
@@ -154,10 +154,10 @@ def _run(
         request = load()
         command.hide(secrets_of(request.jobs))
         if dry_run:
-            from ksect.orchestrator.run.plan import plan
+            from ksect.orchestrator.commands.plan import plan
 
             return plan(request, options)
-        from ksect.orchestrator.run.session import start_run
+        from ksect.orchestrator.commands.run import start_run
 
         return start_run(request, options, watcher)
 
@@ -179,9 +179,9 @@ def resume(
     command = Invocation("resume", json)
 
     def work(watcher: "Watcher") -> "Result":
-        from ksect.orchestrator.run.reopen import resume_run
-        from ksect.orchestrator.run.run_secrets import secrets_of
-        from ksect.orchestrator.run.saved import read_request
+        from ksect.orchestrator.commands.resume import resume_run
+        from ksect.orchestrator.store.results import read_request
+        from ksect.orchestrator.store.secrets import secrets_of
 
         request = read_request(folder)
         command.kind = request.kind

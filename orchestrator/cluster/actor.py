@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import ray
 
 if TYPE_CHECKING:
-    from ksect.jobs.node.station import Site
+    from ksect.jobs.node.service import NodeSettings
 
 _RAY_FOLDER = str(Path(ray.__file__).parent)
 
@@ -34,20 +34,24 @@ def _node_environment() -> dict[str, str]:
 
 
 class TrialActor:
-    """A Station behind one method. Nothing can fail at its start, where Ray buries the cause."""
+    """A WorkerService. Nothing can fail at its start, where Ray buries the cause."""
 
     def call(self, packed: bytes) -> bytes:
         method, *arguments = pickle.loads(packed)
         work = self._open if method == "open" else getattr(self._station, method)
         return pickle.dumps(work(*arguments))
 
-    def _open(self, site: "Site", driver_environment: Mapping[str, str] | None) -> tuple[str, Path]:
+    def _open(
+        self, site: "NodeSettings", driver_environment: Mapping[str, str] | None
+    ) -> tuple[str, Path]:
         """Return the node's id and the workspace's path."""
-        from ksect.jobs.node.station import Station  # late, since the gateway has no use for it
+        from ksect.jobs.node.service import (
+            WorkerService,  # late, since the gateway has no use for it
+        )
         from ksect.jobs.trial.command.environment import trial_path
 
         environment = dict(driver_environment or _node_environment())
         environment |= {name: value for name, value in os.environ.items() if _names_devices(name)}
         environment["PATH"] = trial_path(environment.get("PATH", os.defpath))
-        self._station = Station(site, environment)
+        self._station = WorkerService(site, environment)
         return ray.get_runtime_context().get_node_id(), self._station.workspace()

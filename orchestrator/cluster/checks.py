@@ -17,8 +17,8 @@ from typing import Any
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.mapper import Part, Piece
-from ksect.jobs.parity.table import Check
-from ksect.orchestrator.cluster.link import LinkDown, WorkerLost
+from ksect.jobs.parity.registry import Check
+from ksect.orchestrator.cluster.client import LinkDown, WorkerLost
 from ksect.orchestrator.cluster.nodes import Nodes
 
 _ATTEMPTS = 3

@@ -9,23 +9,23 @@ from dataclasses import dataclass, field, replace
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import scratch_name
-from ksect.jobs.node.station import Site
+from ksect.jobs.node.service import NodeSettings
 from ksect.jobs.wording import byte_size
-from ksect.orchestrator.assignment import Ended, Kit
 from ksect.orchestrator.cluster.checks import CheckRunner
 from ksect.orchestrator.cluster.connection import Connection, connect, runs_privately
 from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.pool import Pool
+from ksect.orchestrator.cluster.trial import Kit, TrialDone
 from ksect.orchestrator.cluster.worker import Shared
+from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.resources import (
     DEVICES,
     WORKERS_WITHOUT_DEVICE,
     Resources,
     asks_for_device,
-    spell_resources,
+    format_resources,
 )
-from ksect.orchestrator.options import RunOptions
-from ksect.orchestrator.progress import Watcher
+from ksect.orchestrator.report.progress import Watcher
 
 _LEASE_SECONDS = 20.0
 _LEASES_UNTIL_LOST = 3  # for a silent head
@@ -60,10 +60,10 @@ class Cluster:
     def check_runner(self, pieces_at_once: int | None = None) -> CheckRunner:
         return CheckRunner(self.nodes, pieces_at_once)
 
-    def pool(self, limit: int, post: Callable[[Ended | None], None]) -> Pool:
+    def pool(self, limit: int, post: Callable[[TrialDone | None], None]) -> Pool:
         # A private Ray cannot be cut off, but it can be suspended with its driver.
         lease = None if self.connection.private else _lease_seconds()
-        site = Site(self.options.work_dir, scratch_name(), lease, self.options.keep)
+        site = NodeSettings(self.options.work_dir, scratch_name(), lease, self.options.keep)
         shared = Shared(self.connection.link, site, self.connection.environment, post)
         return Pool(self.nodes, shared, limit, self.watcher.warn)
 
@@ -96,7 +96,7 @@ class Cluster:
 
     def _autoscaler_brings(self, resources: Resources) -> bool:
         """The only way to know is to ask for a node, and see whether one is started."""
-        wanted = spell_resources(resources)
+        wanted = format_resources(resources)
         if self.nodes.autoscaled and wanted not in self._can_be_had:
             self.watcher.tell(f"no node has {wanted}; asking Ray's autoscaler for one")
             pool = self.pool(1, lambda _: None)
@@ -160,8 +160,8 @@ def _nobody_has(resources: Resources, nodes: Sequence[Node]) -> str:
     most = {name: max((n.resources.get(name, 0) for n in nodes), default=0) for name in resources}
     short = {name: amount for name, amount in most.items() if amount < resources[name]}
     cause = (
-        f"the most on any node is {spell_resources(short)}"
+        f"the most on any node is {format_resources(short)}"
         if short
         else "none has them all together"
     )
-    return f"resources: no node has {spell_resources(resources)}; {cause}"
+    return f"resources: no node has {format_resources(resources)}; {cause}"

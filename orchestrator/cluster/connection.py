@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import Scratch, new_scratch, scratch_name, work_root
-from ksect.orchestrator.cluster.link import Link, LinkDown, LinkInPlace, LinkToChild
+from ksect.orchestrator.cluster.client import Link, LinkDown, LinkInPlace, LinkToChild
 from ksect.orchestrator.errors import ClusterLost
 
 _ALWAYS = {

@@ -12,7 +12,7 @@ from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ksect.orchestrator.cluster.actor import TrialActor
-from ksect.orchestrator.cluster.link import WorkerLost
+from ksect.orchestrator.cluster.client import WorkerLost
 
 
 class Gateway:

@@ -16,8 +16,14 @@ import ray
 from ray._private import node, utils, worker
 
 from ksect.jobs.limits import MIB
+from ksect.orchestrator.cluster.client import (
+    LinkDown,
+    WorkerLost,
+    end_session,
+    in_thread,
+    outcome_of,
+)
 from ksect.orchestrator.cluster.gateway import Gateway
-from ksect.orchestrator.cluster.link import LinkDown, WorkerLost, end_session, in_thread, outcome_of
 
 _QUIETLY: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 

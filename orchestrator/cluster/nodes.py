@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.node.survey import survey, versions
+from ksect.orchestrator.cluster.client import LinkDown, WorkerLost, in_thread, pack
 from ksect.orchestrator.cluster.connection import Connection
-from ksect.orchestrator.cluster.link import LinkDown, WorkerLost, in_thread, pack
 from ksect.orchestrator.config.resources import Resources
 from ksect.orchestrator.errors import ClusterLost, cluster_lost
 

@@ -9,7 +9,7 @@ from concurrent.futures import wait
 from ksect.jobs.errors import KsectError, TrialFault
 from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.worker import Shared, Worker
-from ksect.orchestrator.config.resources import Resources, spell_resources
+from ksect.orchestrator.config.resources import Resources, format_resources
 from ksect.orchestrator.errors import cluster_lost
 
 _IDLE_SECONDS = 10
@@ -149,7 +149,7 @@ class Pool:
     def _tell_of_wait(self, worker: Worker) -> None:
         if worker.node_id and worker.node_id not in self._told_of_wait:
             self._told_of_wait.add(worker.node_id)
-            wanted = spell_resources(worker.resources)
+            wanted = format_resources(worker.resources)
             self._warn(
                 f"node {self.name_of(worker)}: a worker has waited {_STALLED_SECONDS} s for "
                 f"{wanted}, which other jobs may hold; it goes on waiting"

@@ -15,12 +15,12 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError, as_fault
 from ksect.jobs.node.mirror import append_pieces
-from ksect.jobs.node.station import Site, Update
+from ksect.jobs.node.service import NodeSettings, Update
 from ksect.jobs.shipping.bundle import Bundle, bundle_of
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
-from ksect.orchestrator.assignment import Assignment, Ended, Kit, Reference
-from ksect.orchestrator.cluster.link import Link, LinkDown, WorkerLost, pack
+from ksect.orchestrator.cluster.client import Link, LinkDown, WorkerLost, pack
+from ksect.orchestrator.cluster.trial import Assignment, Kit, Reference, TrialDone
 from ksect.orchestrator.config.resources import Resources
 
 _POLL_SECONDS = 1.0
@@ -35,9 +35,9 @@ class Shared:
     """What the workers of one run have in common."""
 
     link: Link
-    site: Site
+    site: NodeSettings
     environment: Mapping[str, str] | None
-    post: Callable[[Ended | None], None]  # None: a worker came or went
+    post: Callable[[TrialDone | None], None]  # None: a worker came or went
     # By node and digest, so that each bundle goes to each node once.
     shipping: defaultdict[tuple[str, str], threading.Lock] = field(
         default_factory=lambda: defaultdict(threading.Lock)
@@ -83,7 +83,7 @@ class Worker:
         with suppress(queue.Empty):
             while True:
                 if assignment := self._inbox.get_nowait():
-                    self._shared.post(Ended(assignment, Cancelled(), 0, self._workspace))
+                    self._shared.post(TrialDone(assignment, Cancelled(), 0, self._workspace))
 
     def cancel(self) -> None:
         if self.assignment and not self.assignment.cancelled:
@@ -125,7 +125,7 @@ class Worker:
             except queue.Empty:
                 self._call("renew")
 
-    def _attempt(self, assignment: Assignment) -> Ended:
+    def _attempt(self, assignment: Assignment) -> TrialDone:
         ending: TrialReport | Exception
         reference = None
         try:
@@ -142,7 +142,7 @@ class Worker:
             ending, seconds = error, assignment.age
             # Its trial may be running still, so only a new actor is safe.
             self.gone = not isinstance(error, Cancelled)
-        return Ended(assignment, ending, seconds, self._workspace, reference)
+        return TrialDone(assignment, ending, seconds, self._workspace, reference)
 
     def _follow(self, assignment: Assignment) -> TrialReport | Exception:
         kit = assignment.kit

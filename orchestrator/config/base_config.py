@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ksect.jobs.parity.table import CHECKS
+from ksect.jobs.parity.registry import CHECKS
 from ksect.jobs.parity.tokenizers.model import is_hub_name
 from ksect.jobs.patches.registry import takes_path
 from ksect.orchestrator.config.raw_config import RawConfig

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ksect.jobs.parity.table import Check
-from ksect.orchestrator.titles import job_title
+from ksect.jobs.parity.registry import Check
+from ksect.orchestrator.config.titles import job_title
 
 if TYPE_CHECKING:  # a check starts sooner without them
     from ksect.orchestrator.config.selection import Selection

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.table import CHECKS
+from ksect.jobs.parity.registry import CHECKS
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.raw_config import RawConfig
 

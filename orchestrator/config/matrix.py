@@ -20,9 +20,9 @@ def combinations(entry: SweepEntry, keys: RawConfig, room: int) -> list[dict[str
     raw_matrix = keys.data["matrix"] if entry.matrix else {}
     matrix = {key: _values(key, given, keys) for key, given in raw_matrix.items()}
     if (count := math.prod(map(len, matrix.values()))) > room:
-        spelt = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
+        written = f"{count:,}" if count < 10**15 else f"about 1e{math.log10(count):.0f}"
         raise KsectError(
-            f"{keys.place_of('matrix')}: the matrix has {spelt} combinations, which takes the "
+            f"{keys.place_of('matrix')}: the matrix has {written} combinations, which takes the "
             f"sweep past the limit of {limits.SWEEP_JOBS:,} jobs"
         )
     excluded = set(_excluded(matrix, keys)) if entry.exclude else set()

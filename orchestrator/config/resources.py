@@ -47,12 +47,12 @@ def asks_for_device(resources: Resources) -> bool:
     return any(resources.get(name) for name in DEVICES)
 
 
-def spell_resources(resources: Resources) -> str:
+def format_resources(resources: Resources) -> str:
     """As a config spells them: `{cpu: 1, gpu: 8}`."""
-    return "{" + ", ".join(_spell_one(*item) for item in resources.items()) + "}"
+    return "{" + ", ".join(_format_one(*item) for item in resources.items()) + "}"
 
 
-def _spell_one(name: str, amount: float) -> str:
+def _format_one(name: str, amount: float) -> str:
     if name == "memory":
         return f"memory: {ByteSize(amount).human_readable()}"
     return f"{name.lower() if name.lower() in _RAY_NAMES else name}: {amount:g}"

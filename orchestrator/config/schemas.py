@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, create_model
 
-from ksect.jobs.parity.table import CHECKS
+from ksect.jobs.parity.registry import CHECKS
 from ksect.orchestrator import results
 from ksect.orchestrator.config.selection import Selection
 from ksect.orchestrator.config.sweep_config import SweepFile

@@ -8,7 +8,7 @@ from typing import Any
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.table import Check
+from ksect.jobs.parity.registry import Check
 from ksect.orchestrator.config.base_config import read_base_config
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import typed_job

@@ -10,11 +10,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from ksect.jobs.wording import counted, duration
-from ksect.orchestrator.progress import JobProgress, Progress, WorkerProgress
 from ksect.orchestrator.report.document import tone_of
-from ksect.orchestrator.report.printable import harmless
-from ksect.orchestrator.report.standing import job_standing, standing, timing
-from ksect.orchestrator.report.strip import strip_of
+from ksect.orchestrator.report.printable import sanitize
+from ksect.orchestrator.report.progress import JobProgress, Progress, WorkerProgress
+from ksect.orchestrator.report.status_line import job_status_line, status_line, timing
+from ksect.orchestrator.report.subset_bar import subset_bar
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 _SECONDS_A_FRAME = 0.2
@@ -63,7 +63,7 @@ class Dashboard:
 
     def _frame(self, progress: Progress) -> Iterator[RenderableType]:
         room = max(1, min(_MOST_ROWS, self._console.height - _OTHER_LINES - _EVENTS))
-        yield self._text(standing(progress), "bold")
+        yield self._text(status_line(progress), "bold")
         if not progress.sweep and progress.jobs and progress.jobs[0].in_doubt:
             yield self._bar(progress.jobs[0], min(_WIDEST_BAR, self._console.width))
         yield self._text(timing(progress))
@@ -83,7 +83,7 @@ class Dashboard:
     def _bar(self, job: JobProgress, width: int) -> Text:
         """The patch list, lit where it is in doubt."""
         glyphs = "#+." if self._console.options.ascii_only else "█▒─"
-        strip = strip_of(job.in_doubt, range(job.patch_count), width)
+        strip = subset_bar(job.in_doubt, range(job.patch_count), width)
         bar = Text(strip.translate(str.maketrans("#+.", glyphs)), "yellow")
         bar.highlight_regex(f"[{glyphs[2]}]+", "dim default")
         return bar
@@ -112,7 +112,7 @@ class Dashboard:
         for index in sorted(sorted(range(len(jobs)), key=urgency)[:room]):
             job = jobs[index]
             left = job.seconds_left if job.status == "running" else None
-            words = job_standing(job)
+            words = job_status_line(job)
             table.add_row(
                 self._text(job.name),
                 self._text(job.status, _STYLES[tone_of(job.status)]),
@@ -126,7 +126,7 @@ class Dashboard:
 
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self._console.encoding
-        shown = harmless(text, self._secrets).encode(encoding, "backslashreplace")
+        shown = sanitize(text, self._secrets).encode(encoding, "backslashreplace")
         return Text(shown.decode(encoding), style, no_wrap=True, overflow=self._overflow)
 
 

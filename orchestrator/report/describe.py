@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.model import Result
+from ksect.jobs.redaction import redact
 from ksect.jobs.wording import shortened
 from ksect.orchestrator.report.document import Block, Code, Command, Document, HtmlOnly, Line
-from ksect.orchestrator.report.printable import harmless, printable, printable_command
-from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.printable import printable, printable_command, sanitize
 
 # Each has a module of that name in `kinds`, which is imported only when it is needed.
 _KINDS = {
@@ -40,9 +40,9 @@ def describe(
     return Document(
         kind=printable(result.kind),
         status=printable(result.status),
-        answer=harmless(answer, hidden, keep="\n" if result.status == "error" else ""),
-        notes=[harmless(note, hidden, keep="\n") for note in result.notes if note != answer],
-        blocks=[_made_harmless(block, hidden) for block in blocks],
+        answer=sanitize(answer, hidden, keep="\n" if result.status == "error" else ""),
+        notes=[sanitize(note, hidden, keep="\n") for note in result.notes if note != answer],
+        blocks=[_sanitized(block, hidden) for block in blocks],
     )
 
 
@@ -62,25 +62,25 @@ def _expanded(blocks: Iterable[Block], evidence: bool) -> Iterator[Block]:
             yield from _expanded(block.blocks(), evidence)
 
 
-def _made_harmless(part: Any, secrets: frozenset[str]) -> Any:
+def _sanitized(part: Any, secrets: frozenset[str]) -> Any:
     """Walk all of a block, so that a new field cannot be forgotten."""
     match part:
         case str():
-            return harmless(part, secrets)
+            return sanitize(part, secrets)
         case Command(title, text):
-            return Command(_made_harmless(title, secrets), printable_command(redact(text, secrets)))
+            return Command(_sanitized(title, secrets), printable_command(redact(text, secrets)))
         case Line(number, text):
-            return Line(number, _harmless_line(text, secrets))
+            return Line(number, _sanitized_line(text, secrets))
         case Code(title, lines, diff):
             return Code(
-                _made_harmless(title, secrets), [_harmless_line(x, secrets) for x in lines], diff
+                _sanitized(title, secrets), [_sanitized_line(x, secrets) for x in lines], diff
             )
         case tuple() if hasattr(part, "_fields"):
-            return type(part)(*(_made_harmless(field, secrets) for field in part))
+            return type(part)(*(_sanitized(field, secrets) for field in part))
         case tuple() | list():
-            return [_made_harmless(item, secrets) for item in part]
+            return [_sanitized(item, secrets) for item in part]
     return part
 
 
-def _harmless_line(line: str, secrets: frozenset[str]) -> str:
+def _sanitized_line(line: str, secrets: frozenset[str]) -> str:
     return printable(shortened(redact(line, secrets), _LINE_CHARACTERS), keep="\t")

@@ -47,7 +47,7 @@ class Link(NamedTuple):
 Cell = str | int | float | Verbatim | Status | File | Link | None
 
 
-def spell_cell(cell: Cell) -> str:
+def format_cell(cell: Cell) -> str:
     match cell:
         case None:
             return "-"

@@ -17,7 +17,6 @@ from ksect.jobs.parity.tokenizers.model import TokenizersResult
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.report import BUILD_LOG, CHECK_RESULTS, TEST_LOG
 from ksect.jobs.wording import duration
-from ksect.orchestrator.journal import TrialRecord, read_trials, trial_folder
 from ksect.orchestrator.report.describe import blocks_of
 from ksect.orchestrator.report.document import (
     Block,
@@ -40,6 +39,7 @@ from ksect.orchestrator.report.kinds.metrics import curves
 from ksect.orchestrator.report.log_difference import side_by_side
 from ksect.orchestrator.report.logs import last_lines
 from ksect.orchestrator.results import Culprit
+from ksect.orchestrator.store.journal import TrialRecord, read_trials, trial_folder
 
 _CHECKS = (MetricsResult, CheckpointsResult, DraftsResult, TokenizersResult)
 _COLUMNS = ["Trial", "Verdict", "Positions", "Purpose", "Node", "Time"]

@@ -29,7 +29,7 @@ from ksect.orchestrator.report.document import (
     Table,
     TrialMap,
     Verbatim,
-    spell_cell,
+    format_cell,
     tone_of,
 )
 from ksect.orchestrator.report.tags import joined, tag
@@ -104,7 +104,7 @@ def _cell(cell: Cell) -> Markup | str:
             return _cell(Link(Verbatim(path), path))
         case Link(label, path):
             return tag("a", _cell(label), href="./" + quote(path))
-    return spell_cell(cell)
+    return format_cell(cell)
 
 
 def _table(table: Table) -> Markup:

@@ -5,25 +5,25 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ksect.jobs.model import Result
+from ksect.orchestrator.config.titles import job_title
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.document import tone_of
-from ksect.orchestrator.report.printable import harmless
+from ksect.orchestrator.report.printable import sanitize
 from ksect.orchestrator.report.terminal import as_text
-from ksect.orchestrator.titles import job_title
 
 
 def as_junit(result: Result, folder: Path, secrets: Collection[str]) -> str:
     suite = Element("testsuite")
 
     def add_case(name: str, job: Result, job_folder: str, seconds: float) -> None:
-        kind = harmless(f"ksect.{job.kind}", secrets)
-        case = SubElement(suite, "testcase", classname=kind, name=harmless(name, secrets))
+        kind = sanitize(f"ksect.{job.kind}", secrets)
+        case = SubElement(suite, "testcase", classname=kind, name=sanitize(name, secrets))
         case.set("time", f"{seconds:.3f}")
         if (tone := tone_of(job.status)) != "good":
             document = describe(job, folder / job_folder, secrets)
             problem = SubElement(case, "failure" if tone == "bad" else "error")
             problem.attrib = {"type": document.status, "message": document.answer}
-            problem.text = as_text(document, harmless(job_folder, secrets))
+            problem.text = as_text(document, sanitize(job_folder, secrets))
 
     seconds = getattr(result, "seconds", 0.0)
     if jobs := getattr(result, "jobs", None):
@@ -33,7 +33,7 @@ def as_junit(result: Result, folder: Path, secrets: Collection[str]) -> str:
         add_case(result.kind, result, "", seconds)
 
     suite.attrib = {
-        "name": harmless(getattr(result, "name", None) or f"ksect {result.kind}", secrets),
+        "name": sanitize(getattr(result, "name", None) or f"ksect {result.kind}", secrets),
         "tests": str(len(suite)),
         "failures": str(len(suite.findall("*/failure"))),
         "errors": str(len(suite.findall("*/error"))),

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import TextIO
 
-from ksect.orchestrator.progress import Progress, Watcher
-from ksect.orchestrator.report.printable import harmless
-from ksect.orchestrator.report.standing import NOT_DONE, standing, timing
+from ksect.orchestrator.report.printable import sanitize
+from ksect.orchestrator.report.progress import Progress, Watcher
+from ksect.orchestrator.report.status_line import NOT_DONE, status_line, timing
 from ksect.orchestrator.report.terminal import is_terminal, print_text
 
 _LEAST_SECONDS_APART = 5
@@ -41,13 +41,13 @@ class _PlainLines:
         over = not any(job.status in NOT_DONE for job in progress.jobs)
         if over or silence < _LEAST_SECONDS_APART:
             return
-        state = standing(progress)
+        state = status_line(progress)
         if state != self._said or silence >= _MOST_SECONDS_APART:
             self._said, self._said_at = state, progress.seconds
             self.tell(f"{state}; {timing(progress)}")
 
     def tell(self, line: str) -> None:
-        print_text(self._file, harmless(line, self._secrets) + "\n")
+        print_text(self._file, sanitize(line, self._secrets) + "\n")
 
     def warn(self, line: str) -> None:
         self.tell(f"warning: {line}")

@@ -22,7 +22,7 @@ from ksect.orchestrator.report.document import (
     Status,
     Table,
     Verbatim,
-    spell_cell,
+    format_cell,
 )
 
 _CHARACTERS = 60_000  # GitHub takes comments of up to 65,536
@@ -96,7 +96,7 @@ def _cell(cell: Cell) -> str:
             return _code_span(text)
         case Link(label):
             return _cell(label)
-    return spell_cell(cell)
+    return format_cell(cell)
 
 
 def _prose(text: str) -> str:

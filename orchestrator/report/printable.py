@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from ksect.orchestrator.report.secrets import redact
+from ksect.jobs.redaction import redact
 
 # Controls, line separators, what reorders or hides text, lone surrogates, and what XML forbids.
 _UNPRINTABLE = re.compile(
@@ -33,5 +33,5 @@ def printable_command(command: str) -> str:
     return printable(_SHELL_QUOTED.sub(requoted, command))
 
 
-def harmless(text: str, secrets: Collection[str], keep: str = "") -> str:
+def sanitize(text: str, secrets: Collection[str], keep: str = "") -> str:
     return printable(redact(text, secrets), keep)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from markupsafe import Markup
 
 from ksect.orchestrator.report.document import TrialMap, tone_of
-from ksect.orchestrator.report.strip import strip_of
+from ksect.orchestrator.report.subset_bar import subset_bar
 from ksect.orchestrator.report.tags import tag
 
 _WIDTH = 1060
@@ -41,7 +41,7 @@ def _rows(trials: TrialMap, height: int) -> Iterator[Markup]:
     label_every = -(-_LABEL_HEIGHT // height)
     for index, row in enumerate(trials.rows):
         top = _TOP + index * height
-        strip = strip_of(row.subset, trials.window, columns)
+        strip = subset_bar(row.subset, trials.window, columns)
         parts = [tag("title", f"Trial {row.trial}: {row.outcome}")]
         for css, pattern in (("none", r"\.+"), ("some", r"\++"), ("all", "#+")):
             if runs := [run.span() for run in re.finditer(pattern, strip)]:

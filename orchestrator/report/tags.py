@@ -11,8 +11,8 @@ def joined(parts: Iterable[object]) -> Markup:
 
 def tag(name: str, *children: object, css: str = "", **attributes: object) -> Markup:
     """`css` is the class, and an underscore in an attribute's name is a hyphen."""
-    spelt = f' class="{escape(css)}"' if css else ""
+    written = f' class="{escape(css)}"' if css else ""
     for key, value in attributes.items():
         shown = f"{value:.1f}" if isinstance(value, float) else escape(value)
-        spelt += f' {key.replace("_", "-")}="{shown}"'
-    return Markup(f"<{name}{spelt}>{''.join(map(escape, children))}</{name}>")
+        written += f' {key.replace("_", "-")}="{shown}"'
+    return Markup(f"<{name}{written}>{''.join(map(escape, children))}</{name}>")

@@ -21,10 +21,10 @@ from ksect.orchestrator.report.document import (
     Paragraph,
     Status,
     Table,
-    spell_cell,
+    format_cell,
     tone_of,
 )
-from ksect.orchestrator.report.printable import harmless
+from ksect.orchestrator.report.printable import sanitize
 
 _SGR = {"bold": "1", "dim": "2", "good": "1;32", "bad": "1;31", "warn": "1;33", "command": "36"}
 _WIDEST_COLUMN = 80  # a longer cell pushes its own row out, and not every other
@@ -37,7 +37,7 @@ def print_result(
     if folder is not None and (folder / "report.html").exists():
         report = Facts([("Report", File("report.html"))])
         document = document._replace(blocks=[*document.blocks, report])
-    shown_folder = harmless(_short_path(folder), secrets) if folder else ""
+    shown_folder = sanitize(_short_path(folder), secrets) if folder else ""
     print_text(file, as_text(document, shown_folder, colour=_wants_colour(file)))
 
 
@@ -116,14 +116,14 @@ class _Page:
     def _table(self, table: Table) -> Iterator[str]:
         numeric = table.numeric_columns()
         widths = [
-            min(_WIDEST_COLUMN, max(_width(spell_cell(cell)) for cell in column))
+            min(_WIDEST_COLUMN, max(_width(format_cell(cell)) for cell in column))
             for column in zip(table.columns, *table.rows, strict=True)
         ]
 
         def line(row: Sequence[Cell]) -> str:
             cells = []
             for cell, width, right in zip(row, widths, numeric, strict=True):
-                padding = " " * (width - _width(spell_cell(cell)))
+                padding = " " * (width - _width(format_cell(cell)))
                 cells.append(padding + self._cell(cell) if right else self._cell(cell) + padding)
             return ("  " + "  ".join(cells)).rstrip(" ")
 
@@ -140,7 +140,7 @@ class _Page:
                 return self._styled(text, tone_of(text))
             case File(path):
                 return os.path.join(self._folder, path)
-        return spell_cell(cell)
+        return format_cell(cell)
 
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{_SGR[style]}m{text}\x1b[0m" if self._colour and style in _SGR else text

@@ -11,7 +11,7 @@ _PATIENCE = 0.1  # the share of a trial's length that a better spacing is worth
 _RECENT = 32
 
 
-def linger(ages: Sequence[float], durations: Sequence[float], waited: float) -> float:
+def refill_delay(ages: Sequence[float], durations: Sequence[float], waited: float) -> float:
     """How many more seconds to hold free workers back; 0 means refill now.
 
     `ages` say how long each trial that still matters has run, `durations` how long the finished

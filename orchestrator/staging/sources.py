@@ -13,7 +13,7 @@ from ksect.jobs.patches.git import GitError, git, git_line, skeleton
 from ksect.jobs.patches.repository import Repository, objects_bundle
 from ksect.jobs.shipping.bundle import Bundle, Entry, Item, bytes_item, file_item
 from ksect.jobs.shipping.links import in_workspace, retarget
-from ksect.orchestrator.run_folder import DEFAULT_PARENT, HEADER
+from ksect.orchestrator.store.folder import DEFAULT_PARENT, HEADER
 
 # Python would take a cached module for a patched one of the same size and time.
 _NEVER_COPIED = ("__pycache__", DEFAULT_PARENT)

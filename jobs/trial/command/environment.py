@@ -48,7 +48,7 @@ class TrialFolders:
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class TrialEnvironment:
     base: Mapping[str, str]
     test: TestSettings
     workspace: Path

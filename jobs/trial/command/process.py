@@ -35,14 +35,14 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Ending:
+class ExitStatus:
     exit_code: int | None  # minus N for signal N; None for a command that was stopped
     timed_out: bool = False
 
 
 def run_command(
     launch: Launch, log: Path, control: Control, seen_enough: Callable[[], bool] | None = None
-) -> Ending:
+) -> ExitStatus:
     """Run a command until it ends, times out or is `seen_enough`. No process outlives the call."""
     with _Supervision(launch, log) as supervision:
         control.on_cancel(supervision.stop)
@@ -56,7 +56,7 @@ def run_command(
         raise OSError(said["log_error"], os.strerror(said["log_error"]), str(log))
     if "clean" not in said or not ("exit" in said or supervision.stopped):
         raise TrialFault("the process that supervises the command was killed")
-    return Ending(said["exit"]) if "exit" in said else Ending(None, timed_out)
+    return ExitStatus(said["exit"]) if "exit" in said else ExitStatus(None, timed_out)
 
 
 def _follow(

@@ -8,7 +8,7 @@ from typing import Any
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.mapper import Part, Piece
-from ksect.jobs.parity.table import comparison
+from ksect.jobs.parity.registry import comparison
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.expect.mismatch import Mismatch, missing_output
 from ksect.jobs.trial.expect.references import keep_output, kept_output

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ksect.jobs.wording import byte_size
-from ksect.orchestrator.config.resources import spell_resources
+from ksect.orchestrator.config.resources import format_resources
 from ksect.orchestrator.report.document import Block, Cell, Facts, Heading
 from ksect.orchestrator.results import DoctorResult
 
@@ -12,7 +12,7 @@ from ksect.orchestrator.results import DoctorResult
 def blocks(result: DoctorResult, folder: Path | None) -> Iterator[Block]:
     for node in result.nodes:
         facts: list[tuple[str, Cell]] = [
-            ("Resources", spell_resources(node.resources)),
+            ("Resources", format_resources(node.resources)),
             ("Versions", f"Python {node.python}, Ray {node.ray}, ksect {node.ksect or 'missing'}"),
             ("Free disk", f"{byte_size(node.free_bytes)} in {node.work_dir}"),
         ]

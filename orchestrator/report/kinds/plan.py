@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from ksect.orchestrator.config.titles import job_title
 from ksect.orchestrator.report.document import Block, Cell, Table, Verbatim
 from ksect.orchestrator.results import PlanResult
-from ksect.orchestrator.titles import job_title
 
 
 def blocks(result: PlanResult, folder: Path | None) -> Iterator[Block]:

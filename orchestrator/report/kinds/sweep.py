@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ksect.jobs.wording import duration
+from ksect.orchestrator.config.titles import format_params, job_title
 from ksect.orchestrator.report.document import (
     Block,
     Cell,
@@ -18,7 +19,6 @@ from ksect.orchestrator.report.document import (
     Verbatim,
 )
 from ksect.orchestrator.results import SweepResult, SweepRow
-from ksect.orchestrator.titles import job_title, spell_params
 
 _GRID_COLUMNS = 12
 
@@ -46,7 +46,7 @@ def blocks(result: SweepResult, folder: Path | None) -> Iterator[Block]:
 
 
 def _params(row: SweepRow, keys: Sequence[str]) -> str:
-    return spell_params({key: row.params.get(key) for key in keys})
+    return format_params({key: row.params.get(key) for key in keys})
 
 
 def _linked(label: Verbatim | Status, row: SweepRow) -> Cell:

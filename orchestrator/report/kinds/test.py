@@ -21,7 +21,7 @@ from ksect.orchestrator.report.document import (
     listing,
 )
 from ksect.orchestrator.results import TestResult
-from ksect.orchestrator.run_folder import NOT_HIT
+from ksect.orchestrator.store.folder import NOT_HIT
 
 
 def blocks(result: TestResult, folder: Path | None) -> Iterator[Block]:

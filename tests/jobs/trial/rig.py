@@ -9,10 +9,10 @@ from pathlib import Path
 from ksect.jobs.patches.registry import load_patches, takes_path
 from ksect.jobs.shipping.bundle import bundle_of
 from ksect.jobs.shipping.store import Store
-from ksect.jobs.trial.bench import Bench
 from ksect.jobs.trial.control import Control
-from ksect.jobs.trial.recipe import Order, Recipe
+from ksect.jobs.trial.runner import TrialRunner
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
+from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.orchestrator.staging.project import Project
 from ksect.orchestrator.staging.stage import stage
 from tests.workspaces import ship, write
@@ -34,7 +34,9 @@ class Rig:
         write(root, {"flags.txt": "one\ntwo\nthree\n"})
         self.store = Store(root / "store")
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        self.bench = Bench(home or root / "home", self.store, {"PATH": path, **dict(environment)})
+        self.bench = TrialRunner(
+            home or root / "home", self.store, {"PATH": path, **dict(environment)}
+        )
         self._numbers = count(1)
 
     def recipe(
@@ -51,7 +53,7 @@ class Rig:
         files = {name: bundle_of(path) for name, path in expect.files().items()}
         for bundle in [*staged.bundles, *files.values()]:
             ship(bundle, self.store)
-        return Recipe(
+        return JobSpec(
             layout=staged.layout,
             build=build and BuildSettings(**build),
             test=TestSettings(command=command, **test),
@@ -67,7 +69,7 @@ class Rig:
         control = control or Control()
         if reference:
             control.set_reference(reference)
-        return self.bench.run(recipe, Order(name, subset, is_reference), self.folder, control)
+        return self.bench.run(recipe, TrialSpec(name, subset, is_reference), self.folder, control)
 
     def start(self, recipe, subset=0):
         """Run in another thread. Gives the future and the control."""

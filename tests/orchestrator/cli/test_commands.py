@@ -102,7 +102,7 @@ def test_version():
 
 @pytest.mark.parametrize(
     "module",
-    ["ksect.orchestrator.cli.main", "ksect.orchestrator.run.lone_check", "ksect.jobs.node.station"],
+    ["ksect.orchestrator.cli.main", "ksect.orchestrator.commands.check", "ksect.jobs.node.service"],
 )
 def test_heavy_imports_are_late(module):
     code = f"import sys, {module}; print(*sys.modules)"

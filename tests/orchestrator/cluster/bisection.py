@@ -3,7 +3,7 @@
 import json
 import secrets
 
-from ksect.orchestrator.journal import read_trials
+from ksect.orchestrator.store.journal import read_trials
 from tests.command import wait_until
 
 # `hold` stops every trial, and `hold-HOST` that host's, for as long as the file exists.

@@ -8,8 +8,8 @@ import pytest
 
 from ksect.jobs.subsets import span
 from ksect.jobs.text import without_escapes
-from ksect.orchestrator.progress import JobProgress, Progress, WorkerProgress
 from ksect.orchestrator.report.live import watch
+from ksect.orchestrator.report.progress import JobProgress, Progress, WorkerProgress
 from tests.orchestrator.report.samples import HOSTILE
 
 

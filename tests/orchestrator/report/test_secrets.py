@@ -4,7 +4,7 @@ from urllib.parse import quote
 
 import pytest
 
-from ksect.orchestrator.report.secrets import redact, secret_values
+from ksect.jobs.redaction import redact, secret_values
 
 FILLER = "Ab1" * 10
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from ksect.orchestrator.search.pacing import linger
+from ksect.orchestrator.search.pacing import refill_delay
 from ksect.orchestrator.search.protocol import Problem
 from ksect.orchestrator.search.start import start_search
 from tests.benchmarks.search import ROWS, measure, with_uneven_trials
@@ -56,12 +56,12 @@ def test_jitter_costs_no_round(seconds):
 
 
 def test_workers_wait_only_for_outcomes_that_are_moments_away():
-    assert linger([10.1], [10], waited=0) > 0
-    assert linger([10.1], [10], waited=5) == 0
-    assert linger([2], [10], waited=0) == 0
-    assert linger([], [10], waited=0) == linger([10], [], waited=0) == 0
-    assert linger([0.01], [0.01], waited=0) <= 0.01
-    assert linger([120], [1800, 120], waited=0) <= 12  # bad trials stop early
+    assert refill_delay([10.1], [10], waited=0) > 0
+    assert refill_delay([10.1], [10], waited=5) == 0
+    assert refill_delay([2], [10], waited=0) == 0
+    assert refill_delay([], [10], waited=0) == refill_delay([10], [], waited=0) == 0
+    assert refill_delay([0.01], [0.01], waited=0) <= 0.01
+    assert refill_delay([120], [1800, 120], waited=0) <= 12  # bad trials stop early
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
+from ksect.jobs.redaction import redact
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.progress import JobProgress, Watcher
-from ksect.orchestrator.report.secrets import redact
+from ksect.orchestrator.report.progress import JobProgress, Watcher
 from ksect.orchestrator.results import ErrorResult
-from ksect.orchestrator.run.saved import save_result, seconds_so_far
+from ksect.orchestrator.store.results import save_result, seconds_so_far
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class RunContext:
     keep: bool = False
 
 
-class Row:
+class JobRun:
     def __init__(self, job: Job, folder: Path, context: RunContext) -> None:
         self.job, self.folder, self.context = job, folder, context
         self.title = redact(job.title, context.secrets)

@@ -2,28 +2,28 @@
 
 from collections import Counter
 
-from ksect.jobs.subsets import range_count, spell
+from ksect.jobs.subsets import format_ranges, range_count
 from ksect.jobs.wording import counted, duration
-from ksect.orchestrator.progress import JobProgress, Progress
+from ksect.orchestrator.report.progress import JobProgress, Progress
 
 NOT_DONE = ("running", "waiting")
 
 
-def standing(progress: Progress) -> str:
+def status_line(progress: Progress) -> str:
     if len(progress.jobs) == 1 and not progress.sweep:
-        return job_standing(progress.jobs[0])
+        return job_status_line(progress.jobs[0])
     statuses = Counter(job.status for job in progress.jobs)
     done = len(progress.jobs) - sum(statuses[status] for status in NOT_DONE)
     counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
     return f"{done:,} of {counted(len(progress.jobs), 'job')} done" + (counts and f" ({counts})")
 
 
-def job_standing(job: JobProgress) -> str:
+def job_status_line(job: JobProgress) -> str:
     if job.status != "running" or not job.trials:
         return job.detail or job.status
     parts = [job.detail, f"{counted(job.trials, 'trial')}, {job.running:,} running"]
     if doubt := job.in_doubt:
-        where = f" ({spell(doubt)})" if range_count(doubt) <= 3 else ""
+        where = f" ({format_ranges(doubt)})" if range_count(doubt) <= 3 else ""
         parts.insert(1, f"{doubt.bit_count():,} of {job.patch_count:,} in doubt{where}")
     return "; ".join(filter(None, parts))
 

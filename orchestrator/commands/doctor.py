@@ -10,22 +10,22 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import new_scratch, work_root
-from ksect.jobs.trial.recipe import Order
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.settings import ExpectSettings
-from ksect.orchestrator.assignment import Assignment, Ended, Kit
+from ksect.jobs.trial.spec import TrialSpec
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.nodes import Node
+from ksect.orchestrator.cluster.trial import Assignment, Kit, TrialDone
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.config.resources import spell_resources
-from ksect.orchestrator.journal import TrialRecord
-from ksect.orchestrator.options import RunOptions
-from ksect.orchestrator.progress import Watcher
+from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.config.resources import format_resources
+from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import DoctorResult, NodeReport
-from ksect.orchestrator.run.inputs import load_inputs
-from ksect.orchestrator.run.signals import interruptible
-from ksect.orchestrator.run.stager import Stager
+from ksect.orchestrator.scheduling.signals import interruptible
 from ksect.orchestrator.search.protocol import Probe
+from ksect.orchestrator.staging.inputs import load_inputs
+from ksect.orchestrator.staging.stager import Stager
+from ksect.orchestrator.store.journal import TrialRecord
 
 _START_SECONDS = 60
 _PROGRAM = re.compile(r"\s*([\w.+/-]+)(\s|$)")
@@ -49,7 +49,7 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
         ready = sum(node.id not in problems for node in fitting)
         detail = f"{ready} of {len(nodes)} nodes are ready."
         if kit:
-            wanted = spell_resources(kit.resources)
+            wanted = format_resources(kit.resources)
             detail = f"A trial of {wanted} can start on {ready} of {len(nodes)} nodes."
             try:
                 cluster.admit(kit, (inputs and inputs.config.workers) or 1, may_grow=False)
@@ -100,7 +100,7 @@ def _first_program(command: str | list[str]) -> str:
 
 def _try_trials(kit: Kit, nodes: list[Node], cluster: Cluster, scratch: Path) -> dict[str, str]:
     """Why a trial could not start, by node."""
-    events: queue.SimpleQueue[Ended | None] = queue.SimpleQueue()
+    events: queue.SimpleQueue[TrialDone | None] = queue.SimpleQueue()
     pool = cluster.pool(len(nodes), events.put)
     problems: dict[str, str] = {}
     try:
@@ -139,4 +139,6 @@ def _assignment(kit: Kit, number: int, node: Node, scratch: Path) -> Assignment:
         worker=number,
         started=time.time(),
     )
-    return Assignment(kit, Order(f"doctor-{number}", 0), scratch / f"t{number}", record, Probe(0))
+    return Assignment(
+        kit, TrialSpec(f"doctor-{number}", 0), scratch / f"t{number}", record, Probe(0)
+    )

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ksect.jobs.shipping.bundle import Bundle
-from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import TrialReport
+from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.orchestrator.config.resources import Resources
-from ksect.orchestrator.journal import TrialRecord
 from ksect.orchestrator.search.protocol import Probe
+from ksect.orchestrator.store.journal import TrialRecord
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Reference:
 class Kit:
     """What every trial of a job needs."""
 
-    recipe: Recipe
+    recipe: JobSpec
     bundles: Sequence[Bundle]
     resources: Resources
     workspace_bytes: int
@@ -35,7 +35,7 @@ class Kit:
 @dataclass(eq=False)
 class Assignment:
     kit: Kit
-    order: Order
+    order: TrialSpec
     folder: Path  # in the run folder
     record: TrialRecord
     probe: Probe
@@ -49,7 +49,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Ended:
+class TrialDone:
     assignment: Assignment
     ending: TrialReport | Exception  # Cancelled, a TrialFault, a KsectError, or a fault in ksect
     seconds: float

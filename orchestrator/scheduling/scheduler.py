@@ -11,16 +11,16 @@ from dataclasses import dataclass
 
 from ksect.jobs.errors import DiskFull, KsectError
 from ksect.jobs.model import Result
-from ksect.orchestrator.assignment import Assignment, Ended
 from ksect.orchestrator.cluster.cluster import Cluster
+from ksect.orchestrator.cluster.trial import Assignment, TrialDone
 from ksect.orchestrator.cluster.worker import Worker
-from ksect.orchestrator.config.resources import WORKERS_WITHOUT_DEVICE, spell_resources
+from ksect.orchestrator.config.resources import WORKERS_WITHOUT_DEVICE, format_resources
 from ksect.orchestrator.errors import ClusterLost, Interrupted, cluster_lost
-from ksect.orchestrator.progress import Progress, WorkerProgress
-from ksect.orchestrator.run.check_job import CheckJob
-from ksect.orchestrator.run.row import Row
-from ksect.orchestrator.run.signals import on_signals
-from ksect.orchestrator.run.trial_job import TrialJob
+from ksect.orchestrator.report.progress import Progress, WorkerProgress
+from ksect.orchestrator.scheduling.check_job import CheckJob
+from ksect.orchestrator.scheduling.jobs import JobRun
+from ksect.orchestrator.scheduling.signals import on_signals
+from ksect.orchestrator.scheduling.trial_job import TrialJob
 from ksect.orchestrator.search.protocol import Probe
 
 _TICK_SECONDS = 0.25
@@ -35,10 +35,10 @@ class _Checked:
 
 
 class Scheduler:
-    def __init__(self, rows: Sequence[Row], cluster: Cluster, workers: int, sweep: bool) -> None:
+    def __init__(self, rows: Sequence[JobRun], cluster: Cluster, workers: int, sweep: bool) -> None:
         self._rows, self._cluster, self._sweep = rows, cluster, sweep
         self._watcher = cluster.watcher
-        self._events: queue.SimpleQueue[Ended | _Checked | int | None] = queue.SimpleQueue()
+        self._events: queue.SimpleQueue[TrialDone | _Checked | int | None] = queue.SimpleQueue()
         self._pool = cluster.pool(workers, self._events.put)
         self._jobs = [row for row in rows if isinstance(row, TrialJob) and not row.result]
         self._owners: dict[Assignment, tuple[TrialJob, Worker]] = {}
@@ -88,8 +88,8 @@ class Scheduler:
                 self._take(event)
                 event = self._events.get_nowait()
 
-    def _take(self, event: Ended | _Checked | None) -> None:
-        if isinstance(event, Ended):
+    def _take(self, event: TrialDone | _Checked | None) -> None:
+        if isinstance(event, TrialDone):
             job, worker = self._owners.pop(event.assignment)
             worker.assignment, worker.since = None, time.monotonic()
             if isinstance(event.ending, DiskFull):
@@ -106,7 +106,7 @@ class Scheduler:
         free = self._pool.limit - sum(job.held for job in self._jobs)
         room: dict[str, int] = {}  # by resources, which jobs compete for
         for job in self._jobs:
-            key = spell_resources(job.kit.resources)
+            key = format_resources(job.kit.resources)
             if key not in room:
                 room[key] = self._pool.capacity(job.kit.resources)
             room[key] -= job.held
@@ -118,7 +118,7 @@ class Scheduler:
                 # A job that waits for outcomes moments away keeps its share.
                 used = grant if job.hold_back() else job.refill(grant)
                 free -= used
-                room[spell_resources(job.kit.resources)] -= used
+                room[format_resources(job.kit.resources)] -= used
                 if used == grant and not job.hold_back() and job.room(self._node_count(job)):
                     wanting.append(job)
 
@@ -128,7 +128,7 @@ class Scheduler:
         turns = sorted((job.held, index) for index, job in enumerate(jobs))
         while free and turns:
             held, index = heapq.heappop(turns)
-            job, key = jobs[index], spell_resources(jobs[index].kit.resources)
+            job, key = jobs[index], format_resources(jobs[index].kit.resources)
             if room[key] > 0 and grants.get(job, 0) < most[index]:
                 grants[job] = grants.get(job, 0) + 1
                 free, room[key] = free - 1, room[key] - 1
@@ -182,7 +182,7 @@ class Scheduler:
         return self._started_together
 
     def _ask_for_nodes(self) -> None:
-        kinds = {spell_resources(job.kit.resources): job.kit.resources for job in self._jobs}
+        kinds = {format_resources(job.kit.resources): job.kit.resources for job in self._jobs}
         wanted = self._pool.limit if self._cluster.workers_given else WORKERS_WITHOUT_DEVICE
         self._pool.request_capacity(list(kinds.values()), wanted)
         served = self._cluster.nodes.more_coming or any(map(self._pool.usable, kinds.values()))
@@ -229,6 +229,6 @@ class Scheduler:
         """Whatever ended the run, keep the outcomes that came in meanwhile."""
         self._pool.close()
         while not self._events.empty():
-            if isinstance(event := self._events.get(), Ended):
+            if isinstance(event := self._events.get(), TrialDone):
                 with suppress(KsectError):
                     self._take(event)

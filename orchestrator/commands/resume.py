@@ -6,22 +6,22 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
-from ksect.jobs.parity.table import CHECKS
+from ksect.jobs.parity.registry import CHECKS
+from ksect.orchestrator.commands.changes import FREE_KEYS, refuse_changed_config
+from ksect.orchestrator.commands.run import Session
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import load_request, typed_job
+from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.sweep_config import SweepLimits
 from ksect.orchestrator.config.trial_config import TrialConfig
-from ksect.orchestrator.options import RunOptions
-from ksect.orchestrator.progress import Watcher
 from ksect.orchestrator.report.files import write_reports
+from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import SweepResult
-from ksect.orchestrator.run.changes import FREE_KEYS, refuse_changed_config
-from ksect.orchestrator.run.inputs import load_all
-from ksect.orchestrator.run.run_secrets import secrets_of
-from ksect.orchestrator.run.saved import header_of, read_request, read_result
-from ksect.orchestrator.run.session import Session
-from ksect.orchestrator.run_folder import locked, read_header, write_header
+from ksect.orchestrator.staging.inputs import load_all
+from ksect.orchestrator.store.folder import locked, read_header, write_header
+from ksect.orchestrator.store.results import header_of, read_request, read_result
+from ksect.orchestrator.store.secrets import secrets_of
 
 
 def resume_run(

@@ -7,19 +7,19 @@ from pathlib import Path
 from ksect.jobs.errors import as_fault
 from ksect.jobs.patches.base import ApplyError
 from ksect.jobs.shipping.store import Store
-from ksect.jobs.trial.command.environment import Surroundings, TrialFolders
+from ksect.jobs.trial.command.environment import TrialEnvironment, TrialFolders
 from ksect.jobs.trial.command.ports import reserved_port
 from ksect.jobs.trial.command.redirect import Redirection
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import raise_if_disk_is_full
 from ksect.jobs.trial.expect.references import shipped_files
-from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import TrialReport
+from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.jobs.trial.trial import Trial
 from ksect.jobs.workspace.workspace import Workspace
 
 
-class Bench:
+class TrialRunner:
     def __init__(self, home: Path, store: Store, environment: Mapping[str, str]) -> None:
         """The bench owns `home`. `environment` is what commands inherit."""
         self._home = Path(os.path.realpath(home))
@@ -29,7 +29,7 @@ class Bench:
         self.workspace_root = self._home / "workspace"
         self._workspace = Workspace(self.workspace_root, store)
 
-    def run(self, recipe: Recipe, order: Order, folder: Path, control: Control) -> TrialReport:
+    def run(self, recipe: JobSpec, order: TrialSpec, folder: Path, control: Control) -> TrialReport:
         """Run one trial to its verdict, appending to files in `folder`.
 
         Raises Cancelled, a TrialFault, or KsectError for a config that can never work.
@@ -52,7 +52,9 @@ class Bench:
             raise as_fault(error) from error
         return report.model_copy(update={"detail": self._portable(report.detail, folder)})
 
-    def _run(self, recipe: Recipe, order: Order, folder: Path, control: Control) -> TrialReport:
+    def _run(
+        self, recipe: JobSpec, order: TrialSpec, folder: Path, control: Control
+    ) -> TrialReport:
         try:
             self._workspace.prepare(recipe.layout, order.subset)
         except ApplyError as error:
@@ -62,7 +64,7 @@ class Bench:
         files = shipped_files(recipe.expect, recipe.expect_files, self._store, private)
         places = self._workspace.redirections(recipe.layout)
         with reserved_port() as port:
-            surroundings = Surroundings(
+            surroundings = TrialEnvironment(
                 base=self._environment,
                 test=recipe.test,
                 workspace=self.workspace_root,

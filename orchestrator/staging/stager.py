@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ksect.jobs.shipping.bundle import bundle_of
-from ksect.jobs.trial.recipe import Recipe
-from ksect.orchestrator.assignment import Kit
-from ksect.orchestrator.run.inputs import Inputs
+from ksect.jobs.trial.spec import JobSpec
+from ksect.orchestrator.cluster.trial import Kit
+from ksect.orchestrator.staging.inputs import Inputs
 from ksect.orchestrator.staging.stage import Staged, stage
 
 _PROJECT_KEYS = {"source", "ignore", "overlay", "patches"}
@@ -31,7 +31,7 @@ class Stager:
             self._staged[key] = stage(inputs.project, scratch, self._exclude)
         staged = self._staged[key]
         files = {name: bundle_of(path) for name, path in config.expect.files().items()}
-        recipe = Recipe(
+        recipe = JobSpec(
             layout=staged.layout,
             build=config.build,
             test=config.test,

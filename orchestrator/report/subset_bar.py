@@ -3,7 +3,7 @@
 from ksect.jobs.subsets import Subset, prefix
 
 
-def strip_of(subset: Subset, window: range, columns: int) -> str:
+def subset_bar(subset: Subset, window: range, columns: int) -> str:
     """For each column of the window: `#` if it has all its patches, `+` if some, else `.`."""
     size = len(window)
     bits = format(subset >> window.start & prefix(size), f"0{size}b")[::-1]

@@ -4,13 +4,13 @@ import os
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
-from ksect.jobs.parity.table import Check
+from ksect.jobs.parity.registry import Check
 from ksect.orchestrator.config.job import Request
-from ksect.orchestrator.options import RunOptions
-from ksect.orchestrator.progress import Watcher
-from ksect.orchestrator.run.run_secrets import secrets_of
-from ksect.orchestrator.run.saved import header_of, save_result
-from ksect.orchestrator.run_folder import check_out, new_folder
+from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.report.progress import Watcher
+from ksect.orchestrator.store.folder import check_out, new_folder
+from ksect.orchestrator.store.results import header_of, save_result
+from ksect.orchestrator.store.secrets import secrets_of
 
 
 def run_check(request: Request, options: RunOptions, watcher: Watcher, save: bool) -> Result:

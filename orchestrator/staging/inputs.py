@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.table import Check
+from ksect.jobs.parity.registry import Check
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.registry import load_patches
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.command.environment import trial_path
 from ksect.orchestrator.cluster.connection import runs_privately
+from ksect.orchestrator.commands.check import refuse_unwritable_plot
 from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.selection import Selection
 from ksect.orchestrator.config.trial_config import TrialConfig
-from ksect.orchestrator.options import RunOptions
-from ksect.orchestrator.run.lone_check import refuse_unwritable_plot
-from ksect.orchestrator.run.single_trial import SingleTrial
 from ksect.orchestrator.search.protocol import Problem, Search
+from ksect.orchestrator.search.single import SingleTrial
 from ksect.orchestrator.search.start import start_search
 from ksect.orchestrator.staging.project import Project, check_sources
 

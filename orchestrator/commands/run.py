@@ -17,24 +17,24 @@ from ksect.jobs.files import writing
 from ksect.jobs.model import Result
 from ksect.jobs.node.folders import new_scratch, work_root
 from ksect.jobs.wording import sentence
-from ksect.orchestrator import run_folder
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.connection import runs_privately
+from ksect.orchestrator.commands.changes import Changed, refuse_changed_files
 from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.errors import ClusterLost, Interrupted
-from ksect.orchestrator.options import RunOptions
-from ksect.orchestrator.progress import Watcher
+from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import SweepResult, SweepRow
-from ksect.orchestrator.run.changes import Changed, refuse_changed_files
-from ksect.orchestrator.run.check_job import CheckJob
-from ksect.orchestrator.run.inputs import Inputs, Loaded, load_all
-from ksect.orchestrator.run.row import Row, RunContext
-from ksect.orchestrator.run.run_secrets import secrets_of
-from ksect.orchestrator.run.saved import header_of, read_result, save_result, seconds_so_far
-from ksect.orchestrator.run.signals import interruptible
-from ksect.orchestrator.run.stager import Stager
-from ksect.orchestrator.run.trial_job import TrialJob
-from ksect.orchestrator.scheduler import Scheduler
+from ksect.orchestrator.scheduling.check_job import CheckJob
+from ksect.orchestrator.scheduling.jobs import JobRun, RunContext
+from ksect.orchestrator.scheduling.scheduler import Scheduler
+from ksect.orchestrator.scheduling.signals import interruptible
+from ksect.orchestrator.scheduling.trial_job import TrialJob
+from ksect.orchestrator.staging.inputs import Inputs, Loaded, load_all
+from ksect.orchestrator.staging.stager import Stager
+from ksect.orchestrator.store import folder as run_folder
+from ksect.orchestrator.store.results import header_of, read_result, save_result, seconds_so_far
+from ksect.orchestrator.store.secrets import secrets_of
 
 
 def start_run(request: Request, options: RunOptions, watcher: Watcher) -> Result:
@@ -70,7 +70,7 @@ class Session:
                 raise rows[0].error
             return self._result(rows)
 
-    def _rows(self, loaded: Sequence[Loaded], stack: ExitStack) -> list[Row]:
+    def _rows(self, loaded: Sequence[Loaded], stack: ExitStack) -> list[JobRun]:
         root = work_root(self._options.work_dir if runs_privately(self._options.address) else None)
         with writing(root):
             scratch = stack.enter_context(new_scratch(root))
@@ -90,7 +90,7 @@ class Session:
         run_folder.write_header(folder, header_of(Request((job,)), in_sweep=True), durable=False)
         return folder
 
-    def _row(self, job: Job, folder: Path, inputs: Loaded, stager: Stager) -> Row:
+    def _row(self, job: Job, folder: Path, inputs: Loaded, stager: Stager) -> JobRun:
         if inputs is None:
             check = CheckJob(job, folder, self._context)
             earlier = read_result(folder)
@@ -104,7 +104,7 @@ class Session:
             # An error row must not bury the trials of an earlier start.
             if not self._context.sweep or isinstance(error, Changed) or any(folder.glob("trials")):
                 raise
-            row = Row(job, folder, self._context)
+            row = JobRun(job, folder, self._context)
             row.fail(error)
             return row
 
@@ -121,7 +121,7 @@ class Session:
             row.warn(warning)
         return row
 
-    def _work(self, rows: Sequence[Row]) -> None:
+    def _work(self, rows: Sequence[JobRun]) -> None:
         trial_jobs = [row for row in rows if isinstance(row, TrialJob)]
         for job in trial_jobs:
             job.review()  # one that an earlier start finished needs no cluster
@@ -158,7 +158,7 @@ class Session:
         if warning := cluster.unused_devices(kit.resources):
             job.warn(warning)
 
-    def _result(self, rows: Sequence[Row]) -> Result:
+    def _result(self, rows: Sequence[JobRun]) -> Result:
         results = [row.result for row in rows if row.result]
         if self._request.sweep is None:
             return results[0]

@@ -10,12 +10,12 @@ from pydantic import ValidationError
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
-from ksect.jobs.parity.table import CHECKS
+from ksect.jobs.parity.registry import CHECKS
+from ksect.jobs.redaction import redact
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.report.files import write_reports
-from ksect.orchestrator.report.secrets import redact
-from ksect.orchestrator.run.run_secrets import remember_printed
-from ksect.orchestrator.run_folder import HEADER, NOT_HIT, RESULT, read_header, write_text
+from ksect.orchestrator.store.folder import HEADER, NOT_HIT, RESULT, read_header, write_text
+from ksect.orchestrator.store.secrets import remember_printed
 
 AnyResult = TypeVar("AnyResult", bound=Result)
 

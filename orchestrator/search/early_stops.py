@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from ksect.jobs import subsets
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.run.history import Finished, History
-from ksect.orchestrator.run.inputs import Inputs
 from ksect.orchestrator.search.protocol import Answer, Outcome, Plan
+from ksect.orchestrator.staging.inputs import Inputs
+from ksect.orchestrator.store.history import Finished, History
 
 
 class JobSearch:

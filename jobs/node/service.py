@@ -17,10 +17,10 @@ from ksect.jobs.node.folders import (
 )
 from ksect.jobs.node.mirror import Mirror, Pieces
 from ksect.jobs.shipping.store import Receiver, Store
-from ksect.jobs.trial.bench import Bench
 from ksect.jobs.trial.control import Cancelled, Control
-from ksect.jobs.trial.recipe import Order, Recipe
 from ksect.jobs.trial.report import TrialReport
+from ksect.jobs.trial.runner import TrialRunner
+from ksect.jobs.trial.spec import JobSpec, TrialSpec
 
 _KILLED = {
     status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number)
@@ -29,7 +29,7 @@ _DYING_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
-class Site:
+class NodeSettings:
     """Where a run keeps its files on each node, and how long a node waits for the driver."""
 
     work_dir: Path | None
@@ -66,15 +66,15 @@ class _Trial:
     ending: TrialReport | Exception | None = None
 
 
-class Station:
-    def __init__(self, site: Site, environment: Mapping[str, str]) -> None:
+class WorkerService:
+    def __init__(self, site: NodeSettings, environment: Mapping[str, str]) -> None:
         self._site = site
         self._run_folder = Scratch(site.folder)
         self._home = new_scratch(site.folder)
         self._store = Store(site.folder / "store")
-        self._bench = Bench(self._home.path, self._store, environment)
+        self._bench = TrialRunner(self._home.path, self._store, environment)
         self._receiver: Receiver | None = None
-        self._recipe: Recipe | None = None
+        self._recipe: JobSpec | None = None
         self._trial: _Trial | None = None
         self._cancelled = ""
         self._closed = threading.Event()
@@ -116,7 +116,7 @@ class Station:
             raise
         self._receiver = None if last else receiver
 
-    def start(self, order: Order, recipe: Recipe | None) -> None:
+    def start(self, order: TrialSpec, recipe: JobSpec | None) -> None:
         """Without a recipe, the last one holds."""
         with self._lock:
             self.renew()
@@ -171,7 +171,7 @@ class Station:
             self._trial.control.cancel()
             self._trial.ended.wait()
 
-    def _run(self, trial: _Trial, order: Order) -> None:
+    def _run(self, trial: _Trial, order: TrialSpec) -> None:
         assert self._recipe
         try:
             trial.ending = self._bench.run(self._recipe, order, trial.folder, trial.control)

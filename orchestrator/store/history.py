@@ -9,7 +9,7 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.files import writing
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.report import TrialReport
-from ksect.orchestrator.journal import JOURNAL, Journal, TrialRecord, read_trials
+from ksect.orchestrator.store.journal import JOURNAL, Journal, TrialRecord, read_trials
 
 
 @dataclass(frozen=True)

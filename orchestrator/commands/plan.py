@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.table import Check
+from ksect.jobs.parity.registry import Check
 from ksect.jobs.wording import counted
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.resources import WORKERS_WITHOUT_DEVICE, asks_for_device
-from ksect.orchestrator.options import RunOptions
 from ksect.orchestrator.results import PlannedJob, PlanResult
-from ksect.orchestrator.run.inputs import Inputs, Loaded, load_all
-from ksect.orchestrator.run_folder import check_out
 from ksect.orchestrator.search.protocol import Outcome, Problem
 from ksect.orchestrator.search.start import start_search
+from ksect.orchestrator.staging.inputs import Inputs, Loaded, load_all
+from ksect.orchestrator.store.folder import check_out
 
 
 def plan(request: Request, options: RunOptions) -> PlanResult:

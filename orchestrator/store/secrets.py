@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from ksect.jobs.limits import KIB, MIB
+from ksect.jobs.redaction import secret_values
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.report.secrets import secret_values
-from ksect.orchestrator.run_folder import SECRETS, write_text
+from ksect.orchestrator.store.folder import SECRETS, write_text
 
 
 def secrets_of(jobs: Iterable[Job], folder: Path | None = None) -> set[str]:

@@ -11,12 +11,12 @@ from ksect.jobs.model import Result
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage
 from ksect.jobs.wording import counted, listed
-from ksect.orchestrator.journal import trial_folder
 from ksect.orchestrator.results import BisectResult, Culprit, ErrorResult, Rates, TestResult
-from ksect.orchestrator.run.history import Finished, History
-from ksect.orchestrator.run.inputs import Inputs
-from ksect.orchestrator.run_folder import CONFIG
 from ksect.orchestrator.search.protocol import Answer, Finding, Note
+from ksect.orchestrator.staging.inputs import Inputs
+from ksect.orchestrator.store.folder import CONFIG
+from ksect.orchestrator.store.history import Finished, History
+from ksect.orchestrator.store.journal import trial_folder
 
 _NAMES_IN_A_SENTENCE = 5
 _IDS_IN_A_COMMAND = 6
@@ -43,7 +43,7 @@ class Answers:
         resume: str | None = None,
     ) -> BisectResult:
         said = [stopped] if stopped else []
-        said += [self._spelt_out(note) for note in answer.notes]
+        said += [self._format_note(note) for note in answer.notes]
         detail = self._verdict_on(answer.culprits) if answer.culprits else said[0]
         rates = None
         if answer.false_failure is not None and answer.false_pass is not None:
@@ -146,7 +146,7 @@ class Answers:
             words += [f"--{option}={value}"] if value[:1] in ("-", "") else [f"--{option}", value]
         return " ".join(map(_quoted, words))
 
-    def _spelt_out(self, note: Note) -> str:
+    def _format_note(self, note: Note) -> str:
         return note.text.format(*(_in_prose(self._names(subset)) for subset in note.patches))
 
     def _verdict_on(self, findings: Sequence[Finding]) -> str:

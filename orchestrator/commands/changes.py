@@ -7,7 +7,7 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.run_folder import INPUTS
+from ksect.orchestrator.store.folder import INPUTS
 
 FREE_KEYS = {"search", "workers"}  # a verdict does not depend on these
 _NAMED = 5

@@ -2,12 +2,12 @@
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
-from ksect.jobs.parity.table import Check
-from ksect.orchestrator.run.lone_check import draw_plot
-from ksect.orchestrator.run.row import Row
+from ksect.jobs.parity.registry import Check
+from ksect.orchestrator.commands.check import draw_plot
+from ksect.orchestrator.scheduling.jobs import JobRun
 
 
-class CheckJob(Row):
+class CheckJob(JobRun):
     @property
     def check(self) -> Check:
         assert isinstance(self.job.config, Check)

@@ -14,25 +14,25 @@ from ksect.jobs.files import remove_tree, writing
 from ksect.jobs.shipping.bundle import bundle_of
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.control import Cancelled
-from ksect.jobs.trial.recipe import Order
 from ksect.jobs.trial.report import TrialReport
-from ksect.orchestrator.assignment import Assignment, Ended, Kit, Reference
+from ksect.jobs.trial.spec import TrialSpec
+from ksect.orchestrator.cluster.trial import Assignment, Kit, Reference, TrialDone
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.journal import TrialRecord, trial_folder
-from ksect.orchestrator.progress import JobProgress
-from ksect.orchestrator.run.answers import Answers
-from ksect.orchestrator.run.faults import Faults
-from ksect.orchestrator.run.history import History
-from ksect.orchestrator.run.inputs import Inputs
-from ksect.orchestrator.run.job_search import JobSearch
-from ksect.orchestrator.run.row import Row, RunContext
-from ksect.orchestrator.search.pacing import linger
+from ksect.orchestrator.report.progress import JobProgress
+from ksect.orchestrator.scheduling.answers import Answers
+from ksect.orchestrator.scheduling.jobs import JobRun, RunContext
+from ksect.orchestrator.scheduling.placement import Faults
+from ksect.orchestrator.search.early_stops import JobSearch
+from ksect.orchestrator.search.pacing import refill_delay
 from ksect.orchestrator.search.protocol import Plan, Probe
+from ksect.orchestrator.staging.inputs import Inputs
+from ksect.orchestrator.store.history import History
+from ksect.orchestrator.store.journal import TrialRecord, trial_folder
 
 _CANNOT_RUN = (126, 127)
 
 
-class TrialJob(Row):
+class TrialJob(JobRun):
     def __init__(
         self, job: Job, folder: Path, context: RunContext, inputs: Inputs, kit: Kit
     ) -> None:
@@ -90,7 +90,7 @@ class TrialJob(Row):
         if self._unread_since is None or self._over:
             return 0
         ages = [assignment.age for assignment in self._running]
-        return linger(ages, self._history.durations(), time.monotonic() - self._unread_since)
+        return refill_delay(ages, self._history.durations(), time.monotonic() - self._unread_since)
 
     def review(self) -> list[Assignment]:
         """After news: return the trials that no longer matter, or finish."""
@@ -209,7 +209,7 @@ class TrialJob(Row):
             remove_tree(folder)  # of a trial whose journal line a crash tore
             folder.mkdir(parents=True)
         self._history.add(record, probe.subset)
-        order = Order(
+        order = TrialSpec(
             f"{self._run_id}-{number}", probe.subset, is_reference, self._search.stops_early
         )
         self._out.append(assignment := Assignment(self.kit, order, folder, record, probe))
@@ -217,7 +217,7 @@ class TrialJob(Row):
             self._ran_alone.add(assignment)
         return assignment
 
-    def end(self, ended: Ended) -> None:
+    def end(self, ended: TrialDone) -> None:
         assignment, ending = ended.assignment, ended.ending
         subset = assignment.order.subset
         self._out.remove(assignment)
@@ -243,7 +243,7 @@ class TrialJob(Row):
         else:
             self._error = ending
 
-    def _learn(self, ended: Ended) -> None:
+    def _learn(self, ended: TrialDone) -> None:
         self._search.record(self._history.finished[-1])
         self._unread_since = self._unread_since or time.monotonic()
         if not ended.assignment.order.subset:

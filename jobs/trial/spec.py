@@ -9,7 +9,7 @@ from ksect.jobs.workspace.layout import Layout
 
 
 @dataclass(frozen=True)
-class Recipe:
+class JobSpec:
     """Everything that the trials of one job have in common."""
 
     layout: Layout
@@ -26,7 +26,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Order:
+class TrialSpec:
     name: str  # KSECT_TRIAL
     subset: Subset
     # With `reference: baseline`: this trial's outputs become the reference.

@@ -1,0 +1,1 @@
+"""What each command does, from its typed request to its result."""

@@ -1,1 +1,0 @@
-"""A job from its typed config to its result."""
