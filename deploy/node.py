@@ -9,12 +9,10 @@ import argparse
 import ipaddress
 import json
 import os
-import signal
 import socket
 import sys
 import time
 from pathlib import Path
-from unittest.mock import patch
 
 SETTINGS = {
     "RAY_AUTH_MODE": "token",
@@ -70,45 +68,26 @@ def main() -> None:
     os.environ.update(SETTINGS)
     os.chdir("/")
 
-    from ray._private import utils  # Ray reads the settings when it is imported
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
+    # Ray reads the settings when it is imported.
+    from ksect.jobs.errors import KsectError
+    from ksect.orchestrator.cluster.ray_compat import run_node
 
-    class QuietNode(Node):
-        def start_api_server(self, *positional, **named):
-            if arguments.jobs:
-                # With this file in its home, the server does not ask which cloud it is in.
-                (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-                with patch.dict(os.environ, HOME=str(folder)):
-                    super().start_api_server(*positional, **named)
-
-    parameters = RayParams(
-        node_ip_address=head if is_head else own_address(head, int(port)),
-        gcs_address=None if is_head else f"{head}:{port}",
-        gcs_server_port=int(port) if is_head else None,
-        num_cpus=arguments.cpus,
-        num_gpus=arguments.gpus,
-        resources=arguments.resources,
-        object_store_memory=arguments.object_store_memory,
-        temp_dir=str(folder),
-        include_dashboard=arguments.jobs,
-        dashboard_host="127.0.0.1",
-        dashboard_agent_listen_port=0,
-        include_log_monitor=False,
-        no_monitor=True,  # no autoscaler can add to these nodes
-    )
-    if not arguments.jobs:  # told that a dependency is missing, Ray's agent serves no HTTP
-        utils.get_dashboard_dependency_error = ImportError
-    node = QuietNode(parameters, head=is_head, spawn_reaper=False)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     try:
-        node.check_version_info()
-        print("ready", flush=True)
-        while not (dead := [name for name, _ in node.dead_processes()]):
-            time.sleep(0.5)
-        sys.exit(f"{dead[0]} ended; its log is in {node.get_logs_dir_path()}")
-    finally:
-        node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
+        ending = run_node(
+            is_head,
+            arguments.jobs,
+            folder,
+            node_ip_address=head if is_head else own_address(head, int(port)),
+            gcs_address=None if is_head else f"{head}:{port}",
+            gcs_server_port=int(port) if is_head else None,
+            num_cpus=arguments.cpus,
+            num_gpus=arguments.gpus,
+            resources=arguments.resources,
+            object_store_memory=arguments.object_store_memory,
+        )
+    except KsectError as error:
+        ending = str(error)
+    sys.exit(ending)
 
 
 if __name__ == "__main__":

@@ -31,6 +31,19 @@ def writing(path: Path, advice: str = "") -> Iterator[None]:
         raise KsectError(f"{path}: cannot be written: {error.strerror}{advice}") from None
 
 
+def check_writable(path: Path | None) -> None:
+    """For a file that is written after work that may take an hour."""
+    if path is None:
+        return
+    nearest = next(each for each in (path, *path.parents) if os.path.exists(each))
+    if nearest == path and path.is_dir():
+        raise KsectError(f"{path}: cannot be written: it is a folder")
+    if nearest != path and not nearest.is_dir():
+        raise KsectError(f"{path}: cannot be written: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise KsectError(f"{path}: cannot be written: {nearest} is read-only")
+
+
 def why_not_a_folder(path: Path) -> str | None:
     if os.path.isdir(path):
         return None

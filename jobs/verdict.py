@@ -1,8 +1,9 @@
-"""The words in which a trial ends."""
+"""The words in which a trial and a search end."""
 
 from typing import Literal
 
 Verdict = Literal["good", "bad", "skip"]
+Status = Literal["found", "no_failure", "baseline_fails", "inconclusive"]
 
 # The first three come with `bad`, the others with `skip`.
 Failure = Literal["mismatch", "exit", "timeout", "apply", "build", "declined"]

@@ -6,8 +6,7 @@ from pydantic import Field, SerializeAsAny
 
 from ksect.jobs.model import Number, Record, Result
 from ksect.jobs.trial.report import Coverage
-from ksect.jobs.verdict import Failure, Verdict
-from ksect.orchestrator.search.protocol import Status
+from ksect.jobs.verdict import Failure, Status, Verdict
 
 
 class Culprit(Record):

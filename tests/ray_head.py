@@ -13,10 +13,10 @@ if __name__ == "__main__":
     os.chdir("/")
     import ray
 
-    from ksect.orchestrator.cluster.gateway_process import OwnGateway
+    from ksect.orchestrator.cluster.ray_gateway import RayGateway
 
     with private_folder() as folder:
-        OwnGateway().start_private(str(folder), CPUS, 1)
+        RayGateway().start_private(str(folder), CPUS, 1)
         joining = {name: os.environ[name] for name in ("RAY_AUTH_MODE", "RAY_AUTH_TOKEN")}
         print(json.dumps(joining | {"RAY_ADDRESS": ray.get_runtime_context().gcs_address}))
         sys.stdout.flush()

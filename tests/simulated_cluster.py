@@ -4,36 +4,42 @@ import heapq
 import itertools
 import queue
 from dataclasses import dataclass
-from pathlib import Path
-from types import SimpleNamespace
+from functools import partial
 
+from ksect.jobs.shipping.bundle import Bundle
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
-from ksect.orchestrator.cluster.client import WorkerLost
+from ksect.orchestrator.cluster.clock import Clock
+from ksect.orchestrator.cluster.cluster import Cluster
+from ksect.orchestrator.cluster.connection import Connection
+from ksect.orchestrator.cluster.gateway import WorkerLost
 from ksect.orchestrator.cluster.nodes import Node
-from ksect.orchestrator.cluster.pool import Pool
-from ksect.orchestrator.cluster.trial import TrialDone
+from ksect.orchestrator.cluster.worker import TrialDone, Worker
+from ksect.orchestrator.config.options import RunOptions
 
+TRIAL_SECONDS = 10.0  # one trial time
 _INSTANT = 1e-7  # seconds; what lies closer together happens at once
 
 
-class SimulatedClock:
+class SimulatedClock(Clock):
     """Time passes only while the scheduler waits, and jumps to whatever happens next."""
+
+    tick = TRIAL_SECONDS / 2
 
     def __init__(self):
         self.began = self._now = 1000.0
         self._timers = []
         self._order = itertools.count()
-        self.before_waiting = lambda: None
 
     def now(self):
         return self._now
+
+    since_1970 = now
 
     def after(self, seconds, action):
         heapq.heappush(self._timers, (self._now + seconds, next(self._order), action))
 
     def wait(self, events, seconds):
-        self.before_waiting()
         deadline = self._now + max(seconds, _INSTANT)
         assert deadline - self.began < 1e7, "the run never ends"
         while (self._timers and self._timers[0][0] <= self._now + _INSTANT) or events.empty():
@@ -56,121 +62,105 @@ class Attempt:
     stops_early: bool
 
 
-class SimulatedWorker:
-    def __init__(self, cluster, number, resources, node_id):
-        self.number, self.resources, self.node_id = number, resources, node_id
-        self.assignment = self.failure = None
-        self.ready = self.retired = self.gone = self.silent = False
-        self.since = cluster.clock.now()
-        self.thread = SimpleNamespace(is_alive=lambda: not self.gone, join=lambda: None)
-        self._cluster = cluster
-        self._running = self._waiting = None
-        cluster.workers.append(self)
-        cluster.clock.after(cluster.start_seconds(self), self._arrive)
-
-    @property
-    def idle(self):
-        return self.ready and not (self.assignment or self.retired or self.gone)
+class SimulatedWorker(Worker):
+    def __init__(self, number, resources, node_id, nodes):
+        super().__init__(number, resources, node_id, nodes.clock)
+        self.running = None
+        self._nodes = nodes
+        self._clock.after(nodes.start_seconds(self), self._arrive)
 
     def _arrive(self):
-        if self.node_id in self._cluster.broken:
+        if self.node_id in self._nodes.broken:
             self.die()
         elif not self.gone:
-            self.ready, self.since = True, self._cluster.clock.now()
-            self._cluster.post(None)
+            self.ready = True
+            self.restart_timer()
+            self._nodes.post(None)
 
-    def assign(self, trial):
-        self.assignment = self._running = trial
-        trial.began = self._cluster.clock.now()
-        order = trial.order
-        attempt = Attempt(order.subset, self.node_id, trial.record.trial, order.stops_early)
-        ending, seconds = self._cluster.tests[trial.folder.parent.parent](attempt)
-        trial.phase = "testing"
-        self._cluster.clock.after(seconds, lambda: self._judge(trial, ending))
+    def _start(self, trial):
+        self.running, trial.phase, spec = trial, "testing", trial.spec
+        attempt = Attempt(spec.subset, self.node_id, int(trial.folder.name), spec.stops_early)
+        ending, seconds = trial.job(attempt)
+        self._clock.after(seconds, lambda: self._judge(trial, ending))
 
     def _judge(self, trial, ending):
+        """As on a node, only a test that got as far as its outputs needs the artifacts."""
         compares = isinstance(ending, TrialReport) and ending.failure in (None, "mismatch")
-        awaits = trial.kit.recipe.expect.uses_baseline and not trial.order.is_reference
-        if trial is not self._running:
-            return
-        if compares and awaits and not trial.kit.reference:
-            trial.phase, self._waiting = "waiting", (trial, ending)
+        awaited = [each for each in trial.artifacts.values() if compares and not each.done()]
+        if awaited:
+            trial.phase = "waiting"
+            again = partial(self._judge, trial, ending)
+            awaited[0].add_done_callback(lambda _: self._clock.after(0, again))
         else:
             self._end(trial, ending)
 
-    def look_for_reference(self):
-        if self._waiting:
-            waiting, self._waiting = self._waiting, None
-            self._judge(*waiting)
-
     def _end(self, trial, ending):
-        if trial and trial is self._running:
-            self._running = None
-            made = trial.order.is_reference and getattr(ending, "verdict", None) == "good"
-            self._cluster.deliver(TrialDone(trial, ending, trial.age, Path(), made or None))
+        if trial and trial is self.running:
+            self.running = None
+            made = trial.makes_artifact and getattr(ending, "verdict", None) == "good"
+            seconds = self._clock.now() - trial.began
+            self._nodes.deliver(
+                TrialDone(trial, ending, seconds, None, Bundle([]) if made else None)
+            )
 
-    @property
-    def busy(self):
-        return self._running is not None
-
-    def cancel(self):
-        if self.assignment and not self.assignment.cancelled:
-            self.assignment.cancelled = True
-            self._end(self.assignment, Cancelled())
+    def _cancel(self, trial):
+        self._end(trial, Cancelled())
 
     def retire(self):
-        self.cancel()
-        self.retired = self.gone = True
+        super().retire()
+        self.gone = self.exited = True
 
     def die(self):
-        self.gone, self.failure = True, WorkerLost("the worker was lost")
-        self._end(self._running, self.failure)
-        self._cluster.post(None)
+        self.gone = self.exited = True
+        self.failure = WorkerLost("the worker was lost")
+        self._end(self.running, self.failure)
+        self._nodes.post(None)
 
 
-class SimulatedCluster:
-    """It is also its own `nodes` and `watcher`."""
+class SimulatedNodes:
+    """Stands in for the cluster's Nodes, its Launcher and the run's Watcher."""
 
-    workers_given = private = True
     autoscaled = growing = more_coming = False
-    lost = None
 
     def __init__(self, nodes, start_seconds=lambda worker: 0, barrier=False):
         """With `barrier`, the scheduler hears nothing until every trial of a round has ended."""
         self.clock, self.start_seconds, self._barrier = SimulatedClock(), start_seconds, barrier
-        self.nodes = self.watcher = self
-        self.alive = [Node(name, name, resources) for name, resources in nodes.items()]
+        self.alive, self.warnings, self.shown = [], [], []
         self.broken = set()  # nodes on which no worker starts
-        self.tests = {}  # by job
-        self.workers, self.warnings, self.shown = [], [], []
-        self._held = []
-        self.clock.before_waiting = lambda: [w.look_for_reference() for w in self.workers]
+        self._workers, self._held = [], []
+        for name, resources in nodes.items():
+            self.join(name, resources)
+
+    def cluster(self):
+        return _SimulatedCluster(Connection(None), self, RunOptions(), self, True, self.clock)
 
     def join(self, name, resources):
-        self.alive = [*self.alive, Node(name, name, resources)]
+        self.alive = [*self.alive, Node(name, name, resources, free_bytes=2**40)]
 
     def kill(self, name):
         self.alive = [node for node in self.alive if node.name != name]
-        for worker in self.workers:
+        for worker in self._workers:
             if worker.node_id == name and not worker.gone:
                 worker.die()
 
-    def deliver(self, ended):
-        self._held.append(ended)
-        if not self._barrier or not any(worker.busy for worker in self.workers):
+    def deliver(self, done):
+        self._held.append(done)
+        if not self._barrier or not any(worker.running for worker in self._workers):
             while self._held:
                 self.post(self._held.pop(0))
 
-    def pool(self, limit, post):
-        self.post = post
-        site = SimpleNamespace(keep=True)
-        self.the_pool = Pool(self, SimpleNamespace(site=site, cluster=self), limit, self.warn)
-        return self.the_pool
-
-    def check_runner(self):
-        return None
-
     def raise_if_lost(self):
+        pass
+
+    def launch(self, number, resources, node_id):
+        self._workers.append(SimulatedWorker(number, resources, node_id, self))
+        return self._workers[-1]
+
+    def stop(self):
+        for worker in self._workers:
+            worker.retire()
+
+    def clear(self, node_ids):
         pass
 
     def tell(self, line):
@@ -181,3 +171,13 @@ class SimulatedCluster:
 
     def show(self, progress):
         self.shown.append(progress)
+
+
+class _SimulatedCluster(Cluster):
+    def launcher(self, post):
+        self.nodes.post = post
+        return self.nodes
+
+    def pool(self, limit, post):
+        self.nodes.pool = super().pool(limit, post)
+        return self.nodes.pool

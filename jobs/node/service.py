@@ -1,10 +1,11 @@
-"""One worker slot on a node. The driver calls it from afar, from several threads."""
+"""One worker on a node. The driver calls it from afar, from several threads."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.errors import TrialFault, as_fault
@@ -17,10 +18,11 @@ from ksect.jobs.node.folders import (
 )
 from ksect.jobs.node.mirror import Mirror, Pieces
 from ksect.jobs.shipping.store import Receiver, Store
-from ksect.jobs.trial.control import Cancelled, Control
+from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
-from ksect.jobs.trial.runner import TrialRunner
+from ksect.jobs.trial.runner import Step, TrialRunner
 from ksect.jobs.trial.spec import JobSpec, TrialSpec
+from ksect.jobs.workspace.workspace import Workspace
 
 _KILLED = {
     status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number)
@@ -52,39 +54,43 @@ class NodeSettings:
 class Update:
     phase: str
     pieces: Pieces
-    # Set in the last update, which comes once all the trial's files have been sent.
+    running: bool  # whether to poll again before the next step
+    # Set in the trial's last update, which comes once all its files have been sent.
     ending: TrialReport | Exception | None = None
 
 
 @dataclass
 class _Trial:
     name: str
-    folder: Path
+    runner: TrialRunner
     mirror: Mirror
-    control: Control = field(default_factory=Control)
-    ended: threading.Event = field(default_factory=threading.Event)
+    step_ended: threading.Event
     ending: TrialReport | Exception | None = None
 
 
 class WorkerService:
-    def __init__(self, site: NodeSettings, environment: Mapping[str, str]) -> None:
-        self._site = site
-        self._run_folder = Scratch(site.folder)
-        self._home = new_scratch(site.folder)
-        self._store = Store(site.folder / "store")
-        self._bench = TrialRunner(self._home.path, self._store, environment)
+    def __init__(self, settings: NodeSettings, environment: Mapping[str, str]) -> None:
+        """`environment` is what commands inherit."""
+        self._settings, self._environment = settings, environment
+        self._run_folder = Scratch(settings.folder)
+        self._home = new_scratch(settings.folder)
+        self._store = Store(settings.folder / "store")
+        home = Path(os.path.realpath(self._home.path))
+        self._workspace = Workspace(home / "workspace", self._store)
         self._receiver: Receiver | None = None
-        self._recipe: JobSpec | None = None
+        self._job: JobSpec | None = None
         self._trial: _Trial | None = None
         self._cancelled = ""
         self._closed = threading.Event()
         self._lock = threading.RLock()
         self._heard = time.monotonic()
-        if site.lease_seconds:
-            threading.Thread(target=self._guard, args=[site.lease_seconds], daemon=True).start()
+        if settings.lease_seconds:
+            threading.Thread(
+                target=self._watch_lease, args=[settings.lease_seconds], daemon=True
+            ).start()
 
     def workspace(self) -> Path:
-        return self._bench.workspace_root
+        return self._workspace.root
 
     def renew(self) -> None:
         """Every call from the driver renews the lease."""
@@ -116,76 +122,90 @@ class WorkerService:
             raise
         self._receiver = None if last else receiver
 
-    def start(self, order: TrialSpec, recipe: JobSpec | None) -> None:
-        """Without a recipe, the last one holds."""
+    def begin(self, spec: TrialSpec, job: JobSpec | None) -> None:
+        """Take on a trial. Without a job, the last one holds."""
         with self._lock:
             self.renew()
             # The driver gives up on a trial whose logs it cannot save, and that one runs on.
             self._stop_trial()
-            self._recipe = recipe or self._recipe
+            self._job = job = job or self._job
+            assert job
             folder = self._home.path / "trial"
             remove_tree(folder)
             folder.mkdir()
-            self._trial = trial = _Trial(order.name, folder, Mirror(folder))
-            if self._cancelled == order.name:  # the cancel overtook this call
-                trial.control.cancel()
-            threading.Thread(target=self._run, args=[trial, order], daemon=True).start()
+            runner = TrialRunner(self._workspace, self._environment, job, spec, folder)
+            self._trial = _Trial(spec.name, runner, Mirror(folder), threading.Event())
+            self._trial.step_ended.set()
+            if self._cancelled == spec.name:  # the cancel overtook this call
+                runner.control.cancel()
 
-    def set_reference(self, digest: str, name: str) -> None:
+    def start(self, step: Step) -> None:
+        with self._lock:
+            self.renew()
+            assert self._trial
+            self._trial.step_ended.clear()
+            threading.Thread(target=_run, args=[self._trial, step], daemon=True).start()
+
+    def provide(self, name: str, digest: str) -> None:
+        """Give the trial an artifact: the one file or folder of a bundle that has been shipped."""
         assert self._trial
-        self._trial.control.set_reference(self._store.path(digest) / name)
+        [artifact] = self._store.path(digest).iterdir()
+        self._trial.runner.control.provide(name, artifact)
 
     def cancel(self, name: str) -> None:
         with self._lock:
             self._cancelled = name
             if self._trial and self._trial.name == name:
-                self._trial.control.cancel()
+                self._trial.runner.control.cancel()
 
     def poll(self, seconds: float) -> Update:
-        """Wait that long at most for the trial's end, then hand over what it has written."""
+        """Wait that long at most for the step's end, then hand over what the trial has written."""
         self.renew()
         trial = self._trial
         assert trial
-        ended = trial.ended.wait(0 if trial.mirror.behind else seconds)
+        ended = trial.step_ended.wait(0 if trial.mirror.behind else seconds)
         pieces = trial.mirror.read()
         self.renew()
-        sent = not trial.mirror.behind or isinstance(trial.ending, Cancelled)
-        return Update(trial.control.phase, pieces, trial.ending if ended and sent else None)
+        unsent = trial.mirror.behind and not isinstance(trial.ending, Cancelled | None)
+        running = not ended or unsent
+        ending = None if running else trial.ending
+        return Update(trial.runner.control.phase, pieces, running, ending)
 
     def close(self, last: bool) -> bool:
         """Stop and tidy up. With `last`, say whether the run has left nothing on this node."""
         with self._lock:
             self._closed.set()
             self._stop_trial()
-            if self._site.keep:
+            if self._settings.keep:
                 return True
             if self._receiver:
                 self._receiver.abort()
                 self._receiver = None
             self._home.remove()
             self._run_folder.release()
-            return last and clear_if_unused(self._site.folder)
+            return last and clear_if_unused(self._settings.folder)
 
     def _stop_trial(self) -> None:
         if self._trial:
-            self._trial.control.cancel()
-            self._trial.ended.wait()
+            self._trial.runner.control.cancel()
+            self._trial.step_ended.wait()
+            self._trial.runner.close()
 
-    def _run(self, trial: _Trial, order: TrialSpec) -> None:
-        assert self._recipe
-        try:
-            trial.ending = self._bench.run(self._recipe, order, trial.folder, trial.control)
-            if trial.ending.exit_code in _KILLED:
-                # A node on its way down kills the command a moment before it kills us. Waiting
-                # turns that into a lost worker, where it would pass for a verdict.
-                time.sleep(_DYING_SECONDS)
-        except Exception as error:
-            trial.ending = as_fault(error)
-        finally:
-            trial.ended.set()
-
-    def _guard(self, lease_seconds: float) -> None:
+    def _watch_lease(self, lease_seconds: float) -> None:
         """A node that is cut off must not keep its devices busy for nobody."""
         while not self._closed.wait(lease_seconds / 10):
             if time.monotonic() - self._heard > lease_seconds:
                 self.close(last=True)
+
+
+def _run(trial: _Trial, step: Step) -> None:
+    try:
+        trial.ending = report = trial.runner.run(step)
+        if report and report.exit_code in _KILLED:
+            # A node on its way down kills the command a moment before it kills us. Waiting turns
+            # that into a lost worker, where it would pass for a verdict.
+            time.sleep(_DYING_SECONDS)
+    except Exception as error:
+        trial.ending = as_fault(error)
+    finally:
+        trial.step_ended.set()

@@ -1,1 +1,1 @@
-"""One trial: build, test, verdict. It starts in bench.py."""
+"""One trial on a node: prepare, build, test and judge. It starts in runner.py."""

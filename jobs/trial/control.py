@@ -15,7 +15,7 @@ class Cancelled(Exception):
 class Control:
     def __init__(self) -> None:
         self.phase: Phase = "preparing"
-        self.reference: Path | None = None
+        self.artifacts: dict[str, Path] = {}  # what other trials made, by name
         self._cancelled = False
         self._stop_command: Callable[[], None] | None = None
         self._changed = threading.Condition()
@@ -28,10 +28,10 @@ class Control:
                 self._stop_command()
             self._changed.notify_all()
 
-    def set_reference(self, folder: Path) -> None:
-        """Hand over a copy of the reference trial's folder, at any time."""
+    def provide(self, name: str, artifact: Path) -> None:
+        """At any time, before or while a step waits for it."""
         with self._changed:
-            self.reference = folder
+            self.artifacts[name] = artifact
             self._changed.notify_all()
 
     # The rest is for the trial's own thread.
@@ -51,10 +51,11 @@ class Control:
             if self._cancelled and stop_command:
                 stop_command()
 
-    def wait_for_reference(self) -> Path:
+    def wait_for(self, name: str) -> Path:
+        phase = self.phase
         with self._changed:
-            while self.reference is None:
+            while name not in self.artifacts:
                 self.enter("waiting")
                 self._changed.wait()
-            self.enter("judging")
-            return self.reference
+            self.enter(phase)
+            return self.artifacts[name]

@@ -1,83 +1,120 @@
-"""Where one worker runs its trials, one after another."""
+"""A trial as four steps. The first that gives a report ends it, and `judge` always gives one.
 
-import os
-from collections.abc import Mapping
+Any time may pass between two steps. The trial keeps its port and its folders meanwhile.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from ksect.jobs.errors import as_fault
 from ksect.jobs.patches.base import ApplyError
-from ksect.jobs.shipping.store import Store
 from ksect.jobs.trial.command.environment import TrialEnvironment, TrialFolders
 from ksect.jobs.trial.command.ports import reserved_port
+from ksect.jobs.trial.command.process import run_command
 from ksect.jobs.trial.command.redirect import Redirection
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import raise_if_disk_is_full
 from ksect.jobs.trial.expect.references import shipped_files
-from ksect.jobs.trial.report import TrialReport
+from ksect.jobs.trial.judge import Judge, judge_build
+from ksect.jobs.trial.logs import Log
+from ksect.jobs.trial.outputs import Outputs
+from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, TrialReport
 from ksect.jobs.trial.spec import JobSpec, TrialSpec
-from ksect.jobs.trial.trial import Trial
 from ksect.jobs.workspace.workspace import Workspace
+
+Step = Callable[["TrialRunner"], TrialReport | None]
 
 
 class TrialRunner:
-    def __init__(self, home: Path, store: Store, environment: Mapping[str, str]) -> None:
-        """The bench owns `home`. `environment` is what commands inherit."""
-        self._home = Path(os.path.realpath(home))
-        self._store = store
-        self._environment = dict(environment)
-        self._folders = TrialFolders(self._home)
-        self.workspace_root = self._home / "workspace"
-        self._workspace = Workspace(self.workspace_root, store)
+    def __init__(
+        self,
+        workspace: Workspace,
+        inherited: Mapping[str, str],
+        job: JobSpec,
+        trial: TrialSpec,
+        folder: Path,
+    ) -> None:
+        """It may write beside the workspace, and appends its logs to files in `folder`."""
+        self.control = Control()
+        self._workspace, self._inherited = workspace, inherited
+        self._job, self._trial, self._folder = job, trial, folder
+        self._root, self._home = workspace.root, workspace.root.parent
+        self._outputs = Outputs(self._root, self._root / job.test.cwd)
+        self._held = ExitStack()
 
-    def run(self, recipe: JobSpec, order: TrialSpec, folder: Path, control: Control) -> TrialReport:
-        """Run one trial to its verdict, appending to files in `folder`.
-
-        Raises Cancelled, a TrialFault, or KsectError for a config that can never work.
-        """
-        control.enter("preparing")
+    def run(self, step: Step) -> TrialReport | None:
+        """Raises Cancelled, a TrialFault, or KsectError for a config that can never work."""
         try:
-            folder.mkdir(parents=True, exist_ok=True)
-            self._folders.create()
-            try:
-                report = self._run(recipe, order, folder, control)
-            except OSError:
-                raise_if_disk_is_full(self._home, folder)
-                raise
-            else:
+            with ExitStack() as ending:
+                ending.callback(self.close)
+                try:
+                    report = step(self)
+                except OSError:
+                    raise_if_disk_is_full(self._home, self._folder)
+                    raise
+                if report is None:
+                    ending.pop_all()
+                    return None
                 # Commands hide failed writes, so nothing that ends on a full disk is a verdict.
-                raise_if_disk_is_full(self._home, folder)
-            finally:
-                self._folders.remove()
+                raise_if_disk_is_full(self._home, self._folder)
         except (OSError, MemoryError) as error:
             raise as_fault(error) from error
-        return report.model_copy(update={"detail": self._portable(report.detail, folder)})
+        # This node's folders mean nothing to the reader, and JSON holds only valid text.
+        detail = report.detail.replace(f"{self._root}/", "").replace(f"{self._folder}/", "")
+        return report.model_copy(update={"detail": detail.encode(errors="replace").decode()})
 
-    def _run(
-        self, recipe: JobSpec, order: TrialSpec, folder: Path, control: Control
-    ) -> TrialReport:
+    def close(self) -> None:
+        """For a trial that is given up between two steps."""
+        self._held.close()
+
+    def prepare(self) -> TrialReport | None:
+        self.control.enter("preparing")
+        job, subset, folders = self._job, self._trial.subset, TrialFolders(self._home)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._held.callback(folders.remove)
+        folders.create()
         try:
-            self._workspace.prepare(recipe.layout, order.subset)
+            self._workspace.prepare(job.layout, subset)
         except ApplyError as error:
             return TrialReport(verdict="skip", failure="apply", detail=str(error))
-        private = self._folders.private
-        (private / "subset").mkdir()
-        files = shipped_files(recipe.expect, recipe.expect_files, self._store, private)
-        places = self._workspace.redirections(recipe.layout)
-        with reserved_port() as port:
-            surroundings = TrialEnvironment(
-                base=self._environment,
-                test=recipe.test,
-                workspace=self.workspace_root,
-                folders=self._folders,
-                redirection=Redirection(str(self._home), places),
-                name=order.name,
-                subset_file=recipe.layout.patches.write_subset(order.subset, private / "subset"),
-                port=port,
-                threads=recipe.threads,
-            )
-            return Trial(recipe, order, surroundings, files, folder, control).run()
+        (folders.private / "subset").mkdir()
+        self._environment = TrialEnvironment(
+            base=self._inherited,
+            test=job.test,
+            workspace=self._root,
+            folders=folders,
+            redirection=Redirection(str(self._home), self._workspace.redirections(job.layout)),
+            name=self._trial.name,
+            subset_file=job.layout.patches.write_subset(subset, folders.private / "subset"),
+            port=self._held.enter_context(reserved_port()),
+            threads=job.threads,
+        )
+        files = shipped_files(job.expect, job.expect_files, self._workspace.store, folders.private)
+        self._judge = Judge(job, self._trial, files, self._outputs, self._folder, self.control)
+        self._judge.delete_old_outputs()  # an output may come from the build
+        return None
 
-    def _portable(self, detail: str, folder: Path) -> str:
-        """Without this node's folders, which mean nothing to the reader, and safe for JSON."""
-        detail = detail.replace(f"{self.workspace_root}/", "").replace(f"{folder}/", "")
-        return detail.encode(errors="replace").decode()
+    def build(self) -> TrialReport | None:
+        if not (build := self._job.build):
+            return None
+        self.control.enter("building")
+        outputs, path = Outputs(self._root, self._root), self._folder / BUILD_LOG
+        outputs.delete_matching(build.log)
+        exit_code = run_command(self._environment.launch(build, self._root), path, self.control)
+        with Log(path, outputs.matching(build.log)).gathered(self._root) as log:
+            return judge_build(build, exit_code, log)
+
+    def test(self) -> None:
+        self.control.enter("testing")
+        self._outputs.delete_matching(self._job.test.log)
+        launch = self._environment.launch(self._job.test, self._outputs.cwd)
+        log = self._folder / TEST_LOG
+        self._exit_code = run_command(launch, log, self.control, self._judge.early_stop)
+
+    def judge(self) -> TrialReport:
+        self.control.enter("judging")
+        return self._judge.verdict(self._exit_code)
+
+
+STEPS: list[Step] = [TrialRunner.prepare, TrialRunner.build, TrialRunner.test, TrialRunner.judge]

@@ -21,9 +21,6 @@ class JobSpec:
     expect_files: Mapping[str, str]
     threads: int
 
-    def __post_init__(self) -> None:
-        self.expect.check_paths(self.test.cwd)
-
 
 @dataclass(frozen=True)
 class TrialSpec:

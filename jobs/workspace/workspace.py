@@ -19,7 +19,7 @@ from ksect.jobs.workspace.stat_cache import StatCache
 class Workspace:
     def __init__(self, root: Path, store: Store) -> None:
         self.root = root.absolute()
-        self._store = store
+        self.store = store
         self._tree: _Tree | None = None
 
     def prepare(self, layout: Layout, subset: Subset) -> None:
@@ -28,7 +28,7 @@ class Workspace:
         tree, self._tree = self._tree, None
         with writing_to(self.root):
             if tree is None or not tree.serves(layout):
-                tree = _Tree(self.root, self._store, layout)
+                tree = _Tree(self.root, self.store, layout)
             try:
                 tree.prepare(layout, subset)
             except PartlyApplied:
@@ -40,7 +40,7 @@ class Workspace:
 
     def redirections(self, layout: Layout) -> list[tuple[str, str, str]]:
         """The places of a Redirection, which turns paths in the sources into paths in `root`."""
-        unpatched = self._store.path(layout.source)
+        unpatched = self.store.path(layout.source)
         return [
             place
             for source, folder in layout.origins.items()

@@ -180,7 +180,7 @@ def resume(
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.commands.resume import resume_run
-        from ksect.orchestrator.store.results import read_request
+        from ksect.orchestrator.store.request import read_request
         from ksect.orchestrator.store.secrets import secrets_of
 
         request = read_request(folder)

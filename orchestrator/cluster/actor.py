@@ -2,14 +2,9 @@
 
 import os
 import pickle
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import ray
-
-if TYPE_CHECKING:
-    from ksect.jobs.node.service import NodeSettings
 
 _RAY_FOLDER = str(Path(ray.__file__).parent)
 
@@ -36,22 +31,18 @@ def _node_environment() -> dict[str, str]:
 class TrialActor:
     """A WorkerService. Nothing can fail at its start, where Ray buries the cause."""
 
-    def call(self, packed: bytes) -> bytes:
-        method, *arguments = pickle.loads(packed)
-        work = self._open if method == "open" else getattr(self._station, method)
-        return pickle.dumps(work(*arguments))
-
-    def _open(
-        self, site: "NodeSettings", driver_environment: Mapping[str, str] | None
-    ) -> tuple[str, Path]:
-        """Return the node's id and the workspace's path."""
-        from ksect.jobs.node.service import (
-            WorkerService,  # late, since the gateway has no use for it
-        )
+    def open(self, packed: bytes) -> tuple[str, Path]:
+        # Late, since the gateway has no use for them.
+        from ksect.jobs.node.service import WorkerService
         from ksect.jobs.trial.command.environment import trial_path
 
+        settings, driver_environment = pickle.loads(packed)
         environment = dict(driver_environment or _node_environment())
         environment |= {name: value for name, value in os.environ.items() if _names_devices(name)}
         environment["PATH"] = trial_path(environment.get("PATH", os.defpath))
-        self._station = WorkerService(site, environment)
-        return ray.get_runtime_context().get_node_id(), self._station.workspace()
+        self._service = WorkerService(settings, environment)
+        return ray.get_runtime_context().get_node_id(), self._service.workspace()
+
+    def call(self, packed: bytes) -> bytes:
+        method, args, kwargs = pickle.loads(packed)
+        return pickle.dumps(method(self._service, *args, **kwargs))

@@ -18,7 +18,7 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.mapper import Part, Piece
 from ksect.jobs.parity.registry import Check
-from ksect.orchestrator.cluster.client import LinkDown, WorkerLost
+from ksect.orchestrator.cluster.gateway import GatewayDown, WorkerLost
 from ksect.orchestrator.cluster.nodes import Nodes
 
 _ATTEMPTS = 3
@@ -38,7 +38,7 @@ class CheckRunner:
         for _ in range(_ATTEMPTS):
             try:
                 return self._attempt(check)
-            except (WorkerLost, LinkDown) as error:
+            except (WorkerLost, GatewayDown) as error:
                 fault = error
             time.sleep(_PAUSE_SECONDS)
             self._nodes.raise_if_lost()
@@ -101,7 +101,7 @@ class _TaskMapper:
     def __call__(self, work: Callable[[Piece], Part], pieces: Iterable[Piece], /) -> Iterator[Part]:
         import ray
 
-        from ksect.orchestrator.cluster.gateway import fetch, run_on
+        from ksect.orchestrator.cluster.ray_gateway import fetch, run_on
 
         pieces = iter(pieces)
         first = list(itertools.islice(pieces, 2))

@@ -1,4 +1,4 @@
-"""The driver's line to its gateway, the one object that talks to Ray.
+"""The driver's client of its gateway, the one object that talks to Ray.
 
 Ray ends a process that has lost its head or its raylet. So the gateway lives in a child process,
 and the driver lives on to tell of the loss. Only a program's own Ray is used in place.
@@ -6,7 +6,6 @@ and the driver lives on to tell of the loss. Only a program's own Ray is used in
 
 import itertools
 import os
-import pickle
 import queue
 import signal
 import subprocess
@@ -17,63 +16,44 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from functools import partial
 from multiprocessing import Pipe
+from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ksect.jobs.errors import KsectError, TrialFault
+from ksect.orchestrator.cluster.gateway import Gateway, GatewayDown, in_thread
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Call = Callable[[Gateway], Any]
 
 _GATEWAY = "ksect.orchestrator.cluster.gateway_process"
 _CLOSE_SECONDS = 5
 
 
-class WorkerLost(TrialFault):
-    """An actor, a task or their node died, or fell silent."""
-
-
-class LinkDown(KsectError):
-    """The gateway is gone, so no call will be answered."""
-
-
-def pack(*call: Any) -> bytes:
-    """Calls pass the gateway unopened, so that it need not import what they hold."""
-    return pickle.dumps(call, pickle.HIGHEST_PROTOCOL)
-
-
-def in_thread(work: Callable[..., Any], *arguments: Any) -> Future[Any]:
-    """Unlike an executor's, this thread may block for good without holding up the exit."""
-    answer: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            answer.set_result(work(*arguments))
-        except Exception as error:
-            answer.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return answer
-
-
-class Link:
+class GatewayClient:
     def __init__(self) -> None:
         self.down: str | None = None  # why
         self._open: dict[int, Future[Any]] = {}
         self._numbers = itertools.count()
         self._lock = threading.Lock()
 
-    def ask(self, method: str, *arguments: Any) -> Future[Any]:
-        """Call a method of the Gateway. Never blocks."""
-        answer: Future[Any] = Future()
+    def ask(
+        self, method: Callable[Concatenate[Gateway, P], R], *args: P.args, **kwargs: P.kwargs
+    ) -> Future[R]:
+        """Never blocks."""
+        answer: Future[R] = Future()
         with self._lock:
             if self.down:
-                answer.set_exception(LinkDown(self.down))
+                answer.set_exception(GatewayDown(self.down))
                 return answer
             number = next(self._numbers)
             self._open[number] = answer
-        self._send(number, method, arguments)
+        self._send(number, methodcaller(method.__name__, *args, **kwargs))
         return answer
 
-    def _send(self, number: int, method: str, arguments: tuple[Any, ...]) -> None:
+    def _send(self, number: int, call: Call) -> None:
         raise NotImplementedError
 
     def _answer(self, number: int, value: Any, error: BaseException | None) -> None:
@@ -88,35 +68,33 @@ class Link:
         with self._lock:
             self.down = self.down or why
         for number in list(self._open):
-            self._answer(number, None, LinkDown(self.down))
+            self._answer(number, None, GatewayDown(self.down))
 
 
-class LinkInPlace(Link):
-    def __init__(self) -> None:
-        from ksect.orchestrator.cluster.gateway import Gateway
-
+class LocalClient(GatewayClient):
+    def __init__(self, gateway: Gateway) -> None:
         super().__init__()
-        self._gateway = Gateway()
+        self._gateway = gateway
 
-    def _send(self, number: int, method: str, arguments: tuple[Any, ...]) -> None:
-        call = in_thread(getattr(self._gateway, method), *arguments)
-        call.add_done_callback(lambda _: self._answer(number, *outcome_of(call)))
+    def _send(self, number: int, call: Call) -> None:
+        running = in_thread(partial(call, self._gateway))
+        running.add_done_callback(lambda _: self._answer(number, *outcome_of(running)))
 
     def close(self) -> None:
         """No call may be under way when the program goes on, perhaps to stop its Ray."""
-        self.ask("cancel_tasks")
+        self.ask(Gateway.cancel_tasks)
         with self._lock:
             self.down = self.down or "the run has ended"
         wait(list(self._open.values()), _CLOSE_SECONDS)
         self.cut(self.down)
 
 
-class LinkToChild(Link):
+class ChildProcessClient(GatewayClient):
     def __init__(self, environment: Mapping[str, str]) -> None:
         super().__init__()
         self._pipe, theirs = Pipe()
         self._outbox: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the link
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the client
         with theirs:
             self._child = subprocess.Popen(
                 [sys.executable, "-m", _GATEWAY, str(theirs.fileno())],
@@ -130,8 +108,8 @@ class LinkToChild(Link):
             )
         self._threads = [in_thread(self._write), in_thread(self._read)]
 
-    def _send(self, number: int, method: str, arguments: tuple[Any, ...]) -> None:
-        self._outbox.put((number, method, arguments))
+    def _send(self, number: int, call: Call) -> None:
+        self._outbox.put((number, call))
 
     def _write(self) -> None:
         while request := self._outbox.get():
@@ -142,9 +120,9 @@ class LinkToChild(Link):
             while True:
                 self._answer(*self._pipe.recv())
         finally:
-            self.cut(f"Ray ended the connection{self._last_words()}")
+            self.cut(f"Ray ended the connection{self._last_log_line()}")
 
-    def _last_words(self) -> str:
+    def _last_log_line(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
         text = os.pread(self._log.fileno(), 2000, max(0, size - 2000)).decode(errors="replace")
         lines = text.strip().splitlines()

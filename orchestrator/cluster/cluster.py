@@ -2,21 +2,23 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import scratch_name
 from ksect.jobs.node.service import NodeSettings
 from ksect.jobs.wording import byte_size
+from ksect.orchestrator.cluster.actor_worker import ActorLauncher
 from ksect.orchestrator.cluster.checks import CheckRunner
+from ksect.orchestrator.cluster.clock import Clock
 from ksect.orchestrator.cluster.connection import Connection, connect, runs_privately
 from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.pool import Pool
-from ksect.orchestrator.cluster.trial import Kit, TrialDone
-from ksect.orchestrator.cluster.worker import Shared
+from ksect.orchestrator.cluster.worker import Launcher, Post
 from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.resources import (
     DEVICES,
@@ -25,7 +27,6 @@ from ksect.orchestrator.config.resources import (
     asks_for_device,
     format_resources,
 )
-from ksect.orchestrator.report.progress import Watcher
 
 _LEASE_SECONDS = 20.0
 _LEASES_UNTIL_LOST = 3  # for a silent head
@@ -33,13 +34,24 @@ _AUTOSCALER_SECONDS = 30  # it looks for demand every 5
 _MOST_CHECKS = 32
 
 
+class Messages(Protocol):
+    def tell(self, line: str) -> None: ...
+
+    def warn(self, line: str) -> None: ...
+
+
+class NoNodeFits(KsectError):
+    """The message is about the key `resources`."""
+
+
 @dataclass(frozen=True)
 class Cluster:
     connection: Connection
     nodes: Nodes
     options: RunOptions
-    watcher: Watcher
+    messages: Messages
     workers_given: bool
+    clock: Clock = field(default_factory=Clock)
     _can_be_had: dict[str, bool] = field(default_factory=dict)  # by resources
 
     def real_nodes(self) -> list[Node]:
@@ -60,17 +72,24 @@ class Cluster:
     def check_runner(self, pieces_at_once: int | None = None) -> CheckRunner:
         return CheckRunner(self.nodes, pieces_at_once)
 
-    def pool(self, limit: int, post: Callable[[TrialDone | None], None]) -> Pool:
+    def pool(self, limit: int, post: Post) -> Pool:
+        return Pool(self.nodes, self.launcher(post), limit, self.clock, self.messages.warn)
+
+    def launcher(self, post: Post) -> Launcher:
         # A private Ray cannot be cut off, but it can be suspended with its driver.
         lease = None if self.connection.private else _lease_seconds()
-        site = NodeSettings(self.options.work_dir, scratch_name(), lease, self.options.keep)
-        shared = Shared(self.connection.link, site, self.connection.environment, post)
-        return Pool(self.nodes, shared, limit, self.watcher.warn)
+        settings = NodeSettings(self.options.work_dir, scratch_name(), lease, self.options.keep)
+        return ActorLauncher(self.connection, self.nodes, settings, post)
 
-    def admit(self, kit: Kit, workers: int, may_grow: bool = True) -> None:
-        """Raise KsectError unless the nodes have the resources and the disk for these trials."""
-        resources, workspace = kit.resources, kit.workspace_bytes
-        shipped = sum(bundle.size for bundle in kit.bundles)
+    def admit(
+        self,
+        resources: Resources,
+        shipped: int,
+        workspace: int,
+        workers: int,
+        may_grow: bool = True,
+    ) -> None:
+        """Raise KsectError unless the nodes have the resources and the bytes for these trials."""
         nodes = self.real_nodes()
         fitting = [node for node in nodes if node.fits(resources)]
         for node in fitting:
@@ -80,7 +99,7 @@ class Cluster:
         if not fitting:
             if may_grow and self._autoscaler_brings(resources):
                 return
-            raise KsectError(_nobody_has(resources, nodes))
+            raise NoNodeFits(_nobody_has(resources, nodes))
         slots = {node.id: node.fits(resources) for node in self.nodes.alive}
         wanted = min(workers, sum(slots[node.id] for node in fitting))
         room = {n.id: max(0, n.free_bytes - shipped) // max(workspace, 1) for n in fitting}
@@ -98,7 +117,7 @@ class Cluster:
         """The only way to know is to ask for a node, and see whether one is started."""
         wanted = format_resources(resources)
         if self.nodes.autoscaled and wanted not in self._can_be_had:
-            self.watcher.tell(f"no node has {wanted}; asking Ray's autoscaler for one")
+            self.messages.tell(f"no node has {wanted}; asking Ray's autoscaler for one")
             pool = self.pool(1, lambda _: None)
             try:
                 request = pool.spawn(resources, None)
@@ -128,7 +147,7 @@ class Cluster:
 
 @contextmanager
 def open_cluster(
-    options: RunOptions, watcher: Watcher, workers: int | None = None, cpus_each: float = 1
+    options: RunOptions, messages: Messages, workers: int | None = None, cpus_each: float = 1
 ) -> Iterator[Cluster]:
     """A private Ray gets the CPUs for that many workers, even if the cores are fewer."""
     if runs_privately(options.address) and (options.wait_for_nodes or 1) > 1:
@@ -137,11 +156,11 @@ def open_cluster(
     with connect(options.address, workers, cpus_each) as connection:
         nodes = Nodes(connection, options.work_dir, patience)
         try:
-            nodes.wait_for(options.wait_for_nodes or 1, watcher.tell)
+            nodes.wait_for(options.wait_for_nodes or 1, messages.tell)
             for node in (node for node in nodes.alive if node.faulty):
-                watcher.warn(f"node {node.name} is not used for now: {node.problem}")
+                messages.warn(f"node {node.name} is not used for now: {node.problem}")
             nodes.follow()
-            yield Cluster(connection, nodes, options, watcher, workers is not None)
+            yield Cluster(connection, nodes, options, messages, workers is not None)
         finally:
             nodes.stop()
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import Scratch, new_scratch, scratch_name, work_root
-from ksect.orchestrator.cluster.client import Link, LinkDown, LinkInPlace, LinkToChild
+from ksect.orchestrator.cluster.client import ChildProcessClient, GatewayClient, LocalClient
+from ksect.orchestrator.cluster.gateway import Gateway, GatewayDown
 from ksect.orchestrator.errors import ClusterLost
 
 _ALWAYS = {
@@ -29,7 +30,7 @@ _JOIN_SECONDS = 120
 
 @dataclass(frozen=True)
 class Connection:
-    link: Link
+    gateway: GatewayClient
     # Of a private Ray: the cores it really has, and the environment that ksect was started in.
     cores: int | None = None
     environment: Mapping[str, str] | None = None
@@ -44,7 +45,9 @@ def connect(address: str | None, workers: int | None, cpus_each: float) -> Itera
     """A private Ray gets the CPUs for that many workers, even if the cores are fewer."""
     with ExitStack() as stack:
         if _program_has_ray():
-            yield Connection(stack.enter_context(closing(LinkInPlace())))
+            from ksect.orchestrator.cluster.ray_gateway import RayGateway
+
+            yield Connection(stack.enter_context(closing(LocalClient(RayGateway()))))
         elif runs_privately(address):
             yield _start_private(workers, cpus_each, stack)
         else:
@@ -63,14 +66,14 @@ def _program_has_ray() -> bool:
 
 def _join(address: str, stack: ExitStack) -> Connection:
     if address != "auto":
-        _knock(address)
-    link = stack.enter_context(closing(LinkToChild(_environment() | _ALWAYS)))
+        _check_address(address)
+    gateway = stack.enter_context(closing(ChildProcessClient(_environment() | _ALWAYS)))
     try:
-        link.ask("join", address).result(_JOIN_SECONDS)
-    except (LinkDown, NoAnswer) as error:
+        gateway.ask(Gateway.join, address).result(_JOIN_SECONDS)
+    except (GatewayDown, NoAnswer) as error:
         cause = _explained(str(error)) or f"no answer within {_JOIN_SECONDS} s"
         raise KsectError(f"--address {address}: cannot join the cluster: {cause}") from None
-    return Connection(link)
+    return Connection(gateway)
 
 
 def _explained(refusal: str) -> str:
@@ -81,7 +84,7 @@ def _explained(refusal: str) -> str:
     return refusal
 
 
-def _knock(address: str) -> None:
+def _check_address(address: str) -> None:
     """Ray would keep trying a wrong address for many minutes."""
     scheme, _, place = address.rpartition("://")
     if scheme:
@@ -114,12 +117,12 @@ def private_folder() -> Scratch:
 def _start_private(workers: int | None, cpus_each: float, stack: ExitStack) -> Connection:
     folder = stack.enter_context(private_folder())
     environment = _environment()
-    link = stack.enter_context(closing(LinkToChild(environment | private_settings())))
+    gateway = stack.enter_context(closing(ChildProcessClient(environment | private_settings())))
     try:
-        cores = link.ask("start_private", str(folder), workers, cpus_each).result()
-    except LinkDown as error:
+        cores = gateway.ask(Gateway.start_private, str(folder), workers, cpus_each).result()
+    except GatewayDown as error:
         raise ClusterLost(f"the private Ray did not start: {error}") from None
-    return Connection(link, cores, environment)
+    return Connection(gateway, cores, environment)
 
 
 def _environment() -> dict[str, str]:

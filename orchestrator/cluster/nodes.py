@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import math
-import pickle
 import platform
 import threading
 import time
@@ -10,14 +9,25 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from ksect.jobs.node.survey import survey, versions
-from ksect.orchestrator.cluster.client import LinkDown, WorkerLost, in_thread, pack
 from ksect.orchestrator.cluster.connection import Connection
+from ksect.orchestrator.cluster.gateway import (
+    Gateway,
+    GatewayDown,
+    WorkerLost,
+    in_thread,
+    pack,
+    unpacked,
+)
 from ksect.orchestrator.config.resources import Resources
 from ksect.orchestrator.errors import ClusterLost, cluster_lost
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _SURVEY_SECONDS = 120
 _SURVEY_AGAIN_SECONDS = 5  # after a fault, which may pass
@@ -52,7 +62,7 @@ class Nodes:
     def __init__(self, connection: Connection, work_dir: Path | None, patience: float) -> None:
         """The cluster is lost when its head is silent for `patience` seconds."""
         self.alive: list[Node] = []
-        self.link, self.private = connection.link, connection.private
+        self._gateway, self.private = connection.gateway, connection.private
         self._work_dir, self._patience = work_dir, patience
         self._versions = versions()
         self._known: dict[str, Node] = {}
@@ -60,7 +70,7 @@ class Nodes:
         self._survey_again: dict[str, float] = {}
         self._stopped = threading.Event()
         self.lost: str | None = None  # why
-        self.driver_node: str = self._ask("own_node")
+        self.driver_node = self._ask(Gateway.own_node)
         self.autoscaled = False  # an autoscaler runs, if only the one that reports and adds nothing
         self.growing = False  # it is starting nodes
         self._asked_autoscaler = -math.inf
@@ -70,13 +80,14 @@ class Nodes:
         return self.growing or bool(self._surveys)
 
     def raise_if_lost(self) -> None:
-        if why := self.lost or self.link.down:
+        if why := self.lost or self._gateway.down:
             raise self._loss(why)
 
-    def run(self, node_id: str, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+    def run(
+        self, node_id: str, function: Callable[P, R], *args: P.args, **kwargs: P.kwargs
+    ) -> Future[R]:
         """A Ray task on that node."""
-        task = self.link.ask("run", node_id, pack(function, *arguments))
-        return in_thread(lambda: pickle.loads(task.result()))
+        return unpacked(self._gateway.ask(Gateway.run, node_id, pack(function, args, kwargs)))
 
     def wait_for(self, count: int, tell: Callable[[str], None]) -> None:
         """Return once `count` nodes, and all that are there, have been surveyed."""
@@ -108,18 +119,18 @@ class Nodes:
             while not self._stopped.wait(_REFRESH_SECONDS):
                 self._refresh()
 
-    def _ask(self, method: str) -> Any:
-        answer = self.link.ask(method)
+    def _ask(self, method: Callable[[Gateway], R]) -> R:
+        answer = self._gateway.ask(method)
         # Counted in steps, so that time in which the driver was suspended does not count.
         for _ in range(math.ceil(self._patience)):
             if not wait([answer], 1).done:
                 continue
             if not (error := answer.exception()):
                 return answer.result()
-            if isinstance(error, LinkDown):
+            if isinstance(error, GatewayDown):
                 raise self._loss(str(error))
             time.sleep(1)
-            answer = self.link.ask(method)
+            answer = self._gateway.ask(method)
         raise self._loss(f"its head has not answered for {self._patience:g} s")
 
     def _loss(self, why: str) -> ClusterLost:
@@ -127,18 +138,18 @@ class Nodes:
         return cluster_lost(why)
 
     def _refresh(self) -> None:
-        entries = {entry["NodeID"]: entry for entry in self._ask("nodes")}
+        entries = {entry["NodeID"]: entry for entry in self._ask(Gateway.nodes)}
         if self.driver_node not in entries:
             raise self._loss("the node on which ksect runs has left it")
         if not self.private and time.monotonic() - self._asked_autoscaler > _AUTOSCALER_SECONDS:
-            self.autoscaled, self.growing = self._ask("autoscaler")
+            self.autoscaled, self.growing = self._ask(Gateway.autoscaler)
             self._asked_autoscaler = time.monotonic()
         for node_id, entry in entries.items():
             again = self._survey_again.get(node_id, math.inf) < time.monotonic()
             if node_id not in self._surveys and (again or node_id not in self._known):
                 self._survey_again.pop(node_id, None)
                 node = self._named(entry)
-                self._surveys[node_id] = node, in_thread(self._survey, node)
+                self._surveys[node_id] = node, in_thread(partial(self._survey, node))
         for node_id, (_, answer) in list(self._surveys.items()):
             if answer.done():
                 self._known[node_id] = answer.result()
@@ -154,17 +165,17 @@ class Nodes:
         return Node(entry["NodeID"], name, entry["Resources"])
 
     def _survey(self, node: Node) -> Node:
-        def ask(function: Callable[..., Any], *arguments: Any) -> Any:
+        def ask(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R:
             if self.private:
-                return function(*arguments)
-            answer = self.run(node.id, function, *arguments)
+                return function(*args, **kwargs)
+            answer = self.run(node.id, function, *args, **kwargs)
             if not wait([answer], _SURVEY_SECONDS).done:
                 raise WorkerLost(f"no answer within {_SURVEY_SECONDS} s")
             return answer.result()
 
         try:
             try:
-                facts = ask(versions)
+                facts: dict[str, Any] = ask(versions)
             except (ImportError, AttributeError) as error:
                 python, ray = ask(platform.python_version), ask(importlib.metadata.version, "ray")
                 problem = f"ksect cannot be imported: {error}"

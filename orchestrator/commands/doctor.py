@@ -12,20 +12,18 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.node.folders import new_scratch, work_root
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.settings import ExpectSettings
-from ksect.jobs.trial.spec import TrialSpec
+from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.nodes import Node
-from ksect.orchestrator.cluster.trial import Assignment, Kit, TrialDone
+from ksect.orchestrator.cluster.worker import Trial, TrialDone
 from ksect.orchestrator.config.job import Job
 from ksect.orchestrator.config.options import RunOptions
-from ksect.orchestrator.config.resources import format_resources
+from ksect.orchestrator.config.resources import Resources, format_resources
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import DoctorResult, NodeReport
 from ksect.orchestrator.scheduling.signals import interruptible
-from ksect.orchestrator.search.protocol import Probe
 from ksect.orchestrator.staging.inputs import load_inputs
-from ksect.orchestrator.staging.stager import Stager
-from ksect.orchestrator.store.journal import TrialRecord
+from ksect.orchestrator.staging.stager import StagedJob, Stager
 
 _START_SECONDS = 60
 _PROGRAM = re.compile(r"\s*([\w.+/-]+)(\s|$)")
@@ -36,23 +34,25 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
     with interruptible(), ExitStack() as stack:
         inputs = load_inputs(job, on_this_machine=False) if job else None
         scratch = stack.enter_context(new_scratch(work_root(None)))
-        kit = _without_the_test(Stager(scratch, []).kit(inputs)[0]) if inputs else None
+        staged = Stager(scratch, []).stage(inputs)[0] if inputs else None
+        resources = inputs.config.resources if inputs else {}
         cluster = stack.enter_context(open_cluster(options, watcher))
         nodes = cluster.real_nodes()
-        fitting = [node for node in nodes if not kit or node.fits(kit.resources)]
+        fitting = [node for node in nodes if node.fits(resources)]
         problems = {node.id: node.problem for node in fitting if node.problem}
         notes: list[str] = []
-        if kit:
+        if staged:
             usable = [node for node in fitting if not node.problem]
-            problems |= _try_trials(kit, usable, cluster, scratch)
-            notes += filter(None, [cluster.unused_devices(kit.resources)])
+            problems |= _try_trials(staged, usable, cluster, scratch)
+            notes += filter(None, [cluster.unused_devices(resources)])
         ready = sum(node.id not in problems for node in fitting)
         detail = f"{ready} of {len(nodes)} nodes are ready."
-        if kit:
-            wanted = format_resources(kit.resources)
+        if staged:
+            wanted = format_resources(resources)
             detail = f"A trial of {wanted} can start on {ready} of {len(nodes)} nodes."
             try:
-                cluster.admit(kit, (inputs and inputs.config.workers) or 1, may_grow=False)
+                sizes = sum(bundle.size for bundle in staged.bundles), staged.workspace_bytes
+                cluster.admit(resources, *sizes, staged.inputs.config.workers or 1, may_grow=False)
             except KsectError as error:
                 notes.append(str(error))
                 ready = 0
@@ -60,11 +60,11 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
             status="pass" if ready and not problems else "fail",
             detail=detail,
             notes=notes,
-            nodes=[_report(node, kit, problems.get(node.id, node.problem)) for node in nodes],
+            nodes=[_report(node, resources, problems.get(node.id, node.problem)) for node in nodes],
         )
 
 
-def _report(node: Node, kit: Kit | None, problem: str | None) -> NodeReport:
+def _report(node: Node, resources: Resources, problem: str | None) -> NodeReport:
     hidden = ("node:", "object_store_memory", "accelerator_type:")
     return NodeReport(
         name=node.name,
@@ -74,21 +74,19 @@ def _report(node: Node, kit: Kit | None, problem: str | None) -> NodeReport:
         ksect=node.ksect,
         work_dir=node.work_dir,
         free_bytes=node.free_bytes,
-        slots=node.fits(kit.resources) if kit else None,
+        slots=node.fits(resources) if resources else None,
         problem=problem,
     )
 
 
-def _without_the_test(kit: Kit) -> Kit:
+def _without_the_test(job: JobSpec) -> JobSpec:
     """The same workspace and environment, with a test that only looks for the first program."""
-    recipe = kit.recipe
-    program = shlex.quote(_first_program((recipe.build or recipe.test).command))
+    program = shlex.quote(_first_program((job.build or job.test).command))
     look = f"command -v {program} || {{ echo {program}: command not found; exit 1; }}"
     changes = {"command": look, "log": None, "ignore_exit": False, "timeout": 60.0}
-    test = recipe.test.model_copy(update=changes | ({"cwd": "."} if recipe.build else {}))
+    test = job.test.model_copy(update=changes | ({"cwd": "."} if job.build else {}))
     nothing = ExpectSettings()
-    recipe = replace(recipe, build=None, test=test, expect=nothing, expect_files={}, coverage=False)
-    return replace(kit, recipe=recipe)
+    return replace(job, build=None, test=test, expect=nothing, expect_files={}, coverage=False)
 
 
 def _first_program(command: str | list[str]) -> str:
@@ -98,20 +96,24 @@ def _first_program(command: str | list[str]) -> str:
     return found[1] if found else "bash"
 
 
-def _try_trials(kit: Kit, nodes: list[Node], cluster: Cluster, scratch: Path) -> dict[str, str]:
+def _try_trials(
+    job: StagedJob, nodes: list[Node], cluster: Cluster, scratch: Path
+) -> dict[str, str]:
     """Why a trial could not start, by node."""
     events: queue.SimpleQueue[TrialDone | None] = queue.SimpleQueue()
     pool = cluster.pool(len(nodes), events.put)
+    spec = _without_the_test(job.spec)
     problems: dict[str, str] = {}
     try:
-        waiting = {pool.spawn(kit.resources, node.id): node for node in nodes}
+        waiting = {pool.spawn(job.inputs.config.resources, node.id): node for node in nodes}
         deadline = time.monotonic() + _START_SECONDS
         while waiting:
-            pool.tend()
-            for worker, node in list(waiting.items()):
+            pool.maintain()
+            for worker in list(waiting):
                 if worker.idle:
-                    worker.assign(_assignment(kit, worker.number, node, scratch))
-                elif not worker.assignment and (worker.gone or time.monotonic() > deadline):
+                    trial = TrialSpec(f"doctor-{worker.number}", 0)
+                    worker.assign(Trial(spec, job.bundles, trial, scratch / trial.name))
+                elif not worker.trial and (worker.gone or time.monotonic() > deadline):
                     busy = f"its resources did not come free within {_START_SECONDS} s"
                     problems[waiting.pop(worker).id] = str(worker.failure or busy)
             try:
@@ -119,7 +121,7 @@ def _try_trials(kit: Kit, nodes: list[Node], cluster: Cluster, scratch: Path) ->
             except queue.Empty:
                 continue
             if ended:
-                node = waiting.pop(next(w for w in waiting if w.assignment is ended.assignment))
+                node = waiting.pop(next(w for w in waiting if w.trial is ended.trial))
                 if not isinstance(ended.ending, TrialReport):
                     problems[node.id] = str(ended.ending)
                 elif ended.ending.verdict != "good":
@@ -127,18 +129,3 @@ def _try_trials(kit: Kit, nodes: list[Node], cluster: Cluster, scratch: Path) ->
     finally:
         pool.close()
     return problems
-
-
-def _assignment(kit: Kit, number: int, node: Node, scratch: Path) -> Assignment:
-    record = TrialRecord(
-        trial=number,
-        state="started",
-        subset="",
-        purpose="baseline",
-        node=node.name,
-        worker=number,
-        started=time.time(),
-    )
-    return Assignment(
-        kit, TrialSpec(f"doctor-{number}", 0), scratch / f"t{number}", record, Probe(0)
-    )

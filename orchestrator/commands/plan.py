@@ -8,22 +8,23 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.registry import Check
 from ksect.jobs.wording import counted
 from ksect.orchestrator.cluster.connection import runs_privately
-from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.config.job import Request
 from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.resources import WORKERS_WITHOUT_DEVICE, asks_for_device
 from ksect.orchestrator.results import PlannedJob, PlanResult
 from ksect.orchestrator.search.protocol import Outcome, Problem
 from ksect.orchestrator.search.start import start_search
-from ksect.orchestrator.staging.inputs import Inputs, Loaded, load_all
+from ksect.orchestrator.staging.inputs import Inputs, load_all
 from ksect.orchestrator.store.folder import check_out
 
 
 def plan(request: Request, options: RunOptions) -> PlanResult:
     check_out(options.out)
     jobs = []
-    for job, inputs in zip(request.jobs, load_all(request, options), strict=True):
+    loaded = load_all(request, runs_privately(options.address), options.keep)
+    for job, inputs in zip(request.jobs, loaded, strict=True):
         try:
-            facts = _facts(job, inputs, request, options)
+            facts = _facts(inputs, request, options)
         except KsectError as error:
             if request.sweep is None:
                 raise
@@ -34,23 +35,23 @@ def plan(request: Request, options: RunOptions) -> PlanResult:
     return PlanResult(jobs=jobs, detail=f"{counted(len(jobs), 'job')}; nothing was started.")
 
 
-def _facts(job: Job, inputs: Loaded, request: Request, options: RunOptions) -> dict[str, Any]:
+def _facts(
+    inputs: Inputs | Check | KsectError, request: Request, options: RunOptions
+) -> dict[str, Any]:
     if isinstance(inputs, KsectError):
         raise inputs
-    if inputs is None:
-        assert isinstance(job.config, Check)
-        for path in job.config.reads():
+    if isinstance(inputs, Check):
+        for path in inputs.reads():
             if isinstance(path, Path) and not os.path.exists(path):
                 raise KsectError(f"{path}: no such file or folder")
-        return {"detail": f"reads {', '.join(map(str, job.config.reads()))}"}
-    size, kind = len(inputs.patches.ids), inputs.patches.kind
-    if inputs.selected is not None:
-        trials = 2 if inputs.config.expect.uses_baseline and inputs.selected else 1
-        detail = f"tests {inputs.selected.bit_count():,} of {size:,} patches ({kind})"
-        return {"detail": detail, "patches": size, "trials": trials, "trial_times": 1}
+        return {"detail": f"reads {', '.join(map(str, inputs.reads()))}"}
+    problem, size, kind = inputs.problem, inputs.problem.size, inputs.patches.kind
+    if problem.only is not None:
+        trials, rounds = _rehearse(problem, workers=2)
+        detail = f"tests {problem.only.bit_count():,} of {size:,} patches ({kind})"
+        return {"detail": detail, "patches": size, "trials": trials, "trial_times": rounds}
     given = min(filter(None, [request.workers, inputs.config.workers]), default=None)
     workers = given or _likely_workers(inputs, options)
-    problem = inputs.problem()
     trials, rounds = _rehearse(problem, workers)
     detail = (
         f"{size:,} patches ({kind}), {problem.strategy}, find {problem.find}, "

@@ -7,8 +7,8 @@ from pathlib import Path
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.registry import CHECKS
-from ksect.orchestrator.commands.changes import FREE_KEYS, refuse_changed_config
-from ksect.orchestrator.commands.run import Session
+from ksect.orchestrator.cluster.connection import runs_privately
+from ksect.orchestrator.commands.run import Run
 from ksect.orchestrator.config.job import Job, Request
 from ksect.orchestrator.config.load import load_request, typed_job
 from ksect.orchestrator.config.options import RunOptions
@@ -19,8 +19,10 @@ from ksect.orchestrator.report.files import write_reports
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import SweepResult
 from ksect.orchestrator.staging.inputs import load_all
-from ksect.orchestrator.store.folder import locked, read_header, write_header
-from ksect.orchestrator.store.results import header_of, read_request, read_result
+from ksect.orchestrator.store.changes import FREE_KEYS, refuse_changed_config
+from ksect.orchestrator.store.folder import JOBS, locked, read_header, write_header
+from ksect.orchestrator.store.request import header_of, read_request
+from ksect.orchestrator.store.results import read_result
 from ksect.orchestrator.store.secrets import secrets_of
 
 
@@ -39,9 +41,9 @@ def resume_run(
         if request.kind in CHECKS:
             raise KsectError(f"{folder}: the check left no result; run it again")
         request = _with_overrides(_as_its_file_is_now(request, folder), overrides, folder)
-        loaded = load_all(request, options)
+        loaded = load_all(request, runs_privately(options.address), options.keep)
         write_header(folder, header_of(request))
-        return Session(request, folder, options, watcher).run(loaded)
+        return Run(request, folder, options, watcher).run(loaded)
 
 
 def _is_archived(request: Request, result: Result) -> bool:
@@ -105,7 +107,7 @@ def report_again(folder: Path) -> tuple[Result, set[str]]:
         raise KsectError(f"{folder}: the run has no result yet; `ksect resume` carries it on")
     for row in result.jobs if isinstance(result, SweepResult) else ():
         job_folder = (folder / row.folder).resolve()
-        if job_folder.is_dir() and job_folder.parent == folder.resolve() / "jobs":
+        if job_folder.is_dir() and job_folder.parent == folder.resolve() / JOBS:
             write_reports(row.result, job_folder, secrets)
     write_reports(result, folder, secrets)
     return result, secrets

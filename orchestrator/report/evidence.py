@@ -15,7 +15,7 @@ from ksect.jobs.parity.drafts.model import DraftsResult
 from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
 from ksect.jobs.parity.tokenizers.model import TokenizersResult
 from ksect.jobs.text import read_json
-from ksect.jobs.trial.report import BUILD_LOG, CHECK_RESULTS, TEST_LOG
+from ksect.jobs.trial.report import CHECK_RESULTS
 from ksect.jobs.wording import duration
 from ksect.orchestrator.report.describe import blocks_of
 from ksect.orchestrator.report.document import (
@@ -39,7 +39,8 @@ from ksect.orchestrator.report.kinds.metrics import curves
 from ksect.orchestrator.report.log_difference import side_by_side
 from ksect.orchestrator.report.logs import last_lines
 from ksect.orchestrator.results import Culprit
-from ksect.orchestrator.store.journal import TrialRecord, read_trials, trial_folder
+from ksect.orchestrator.store.folder import trial_folder, trial_log
+from ksect.orchestrator.store.journal import TrialRecord, read_trials
 
 _CHECKS = (MetricsResult, CheckpointsResult, DraftsResult, TokenizersResult)
 _COLUMNS = ["Trial", "Verdict", "Positions", "Purpose", "Node", "Time"]
@@ -160,8 +161,7 @@ class Trials:
         ]
 
     def _log(self, record: TrialRecord) -> str | None:
-        logs = (trial_folder(Path(), record.trial) / name for name in (TEST_LOG, BUILD_LOG))
-        return next((str(log) for log in logs if (self._folder / log).is_file()), None)
+        return trial_log(self._folder, record.trial)
 
 
 def _detail(record: TrialRecord) -> str:

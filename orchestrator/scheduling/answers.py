@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ksect.jobs import subsets
@@ -12,27 +12,44 @@ from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage
 from ksect.jobs.wording import counted, listed
 from ksect.orchestrator.results import BisectResult, Culprit, ErrorResult, Rates, TestResult
+from ksect.orchestrator.scheduling.baseline import Baseline
 from ksect.orchestrator.search.protocol import Answer, Finding, Note
-from ksect.orchestrator.staging.inputs import Inputs
-from ksect.orchestrator.store.folder import CONFIG
-from ksect.orchestrator.store.history import Finished, History
-from ksect.orchestrator.store.journal import trial_folder
+from ksect.orchestrator.staging.stager import StagedJob
+from ksect.orchestrator.store.folder import CONFIG, trial_log
+from ksect.orchestrator.store.journal import Journal, JournalEntry
 
 _NAMES_IN_A_SENTENCE = 5
 _IDS_IN_A_COMMAND = 6
 
 
 class Answers:
-    def __init__(self, inputs: Inputs, history: History, folder: Path) -> None:
-        self._inputs, self._history, self._folder = inputs, history, folder
-        self._ids, self._names = inputs.patches.ids, inputs.patches.names
-        self.warnings: list[str] = []
-        self.workspace: Path | None = None
+    def __init__(self, job: StagedJob, journal: Journal, baseline: Baseline, folder: Path) -> None:
+        self._inputs, self._warnings, self._only = job.inputs, job.warnings, job.inputs.problem.only
+        self._journal, self._baseline, self._folder = journal, baseline, folder
+        self._ids, self._names = job.inputs.patches.ids, job.inputs.patches.names
+        self.workspace: Path | None = None  # of the last trial
+
+    def in_words(self, subset: Subset) -> str:
+        count, size = subset.bit_count(), len(self._ids)
+        if count in (0, size):
+            return f"all {count:,} patches" if count else "no patch"
+        if subset == subsets.prefix(count):
+            return f"first {count:,}"
+        return f"{count:,} of {size:,} patches"
+
+    def missing_command(self, places: Mapping[str, str]) -> str:
+        report = self._journal.of(0)[0].report
+        key = "build" if report.failure == "build" else "test"
+        top = self.in_words(self._only or subsets.prefix(len(self._ids)))
+        return (
+            f"{places.get(key, key)}: {key}.command cannot be run, with no patch or "
+            f"with {top} (exit {report.exit_code}): {report.detail}"
+        )
 
     def result(self, answer: Answer, notes: list[str], seconds: float) -> Result:
-        if self._inputs.selected is None:
+        if self._only is None:
             return self.bisection(answer, notes, seconds)
-        return self._test(self._inputs.selected, notes)
+        return self._test(self._only, notes)
 
     def bisection(
         self,
@@ -44,7 +61,7 @@ class Answers:
     ) -> BisectResult:
         said = [stopped] if stopped else []
         said += [self._format_note(note) for note in answer.notes]
-        detail = self._verdict_on(answer.culprits) if answer.culprits else said[0]
+        detail = self._summary(answer.culprits) if answer.culprits else said[0]
         rates = None
         if answer.false_failure is not None and answer.false_pass is not None:
             rates = Rates(false_failure=answer.false_failure, false_pass=answer.false_pass)
@@ -53,16 +70,16 @@ class Answers:
             detail=detail,
             notes=[
                 *said,
-                *self._on_baseline(answer),
-                *self._on_nodes(),
+                *self._baseline_notes(answer),
+                *self._node_notes(),
                 *notes,
-                *self.warnings,
+                *self._warnings,
             ],
             culprits=[self._culprit(finding) for finding in answer.culprits],
             suspects=self._names(answer.suspects),
             remove=self._names(answer.remove),
             complete=answer.complete,
-            trials=self._history.started,
+            trials=self._journal.started,
             confidence=answer.confidence,
             rates=rates,
             coverage=self._largest_coverage(),
@@ -72,23 +89,20 @@ class Answers:
         )
 
     def _test(self, subset: Subset, notes: list[str]) -> Result:
-        needs_reference = subset and self._inputs.config.expect.uses_baseline
-        unjudged = needs_reference and self._history.of(0) and not self._history.reference()
-        if unjudged:
-            baseline = self._history.of(0)[0]
+        if subset and (baseline := self._baseline.failure()):
             message = (
                 f"There is no reference to compare with, because the baseline is "
                 f"{baseline.report.verdict}: {baseline.report.detail}"
             )
-            log = self._last_log(baseline)
+            log = self._log(baseline)
             where = [f"Its log is {self._folder / log}."] if log else []
             return ErrorResult(kind="test", message=message, detail=message, notes=where)
-        trial = self._history.of(subset)[0]
+        trial = self._journal.of(subset)[0]
         report = trial.report
         return TestResult(
             status={"good": "pass", "bad": "fail", "skip": "error"}[report.verdict],
             message=report.detail if report.verdict == "skip" else None,
-            notes=[*self._on_nodes(), *notes, *self.warnings],
+            notes=[*self._node_notes(), *notes, *self._warnings],
             **report.model_dump(include={"verdict", "failure", "detail", "expected", "actual"}),
             coverage=report.coverage,
             patches_applied=subset.bit_count(),
@@ -96,15 +110,15 @@ class Answers:
             trial=trial.record.trial,
             build_log=self._log(trial, BUILD_LOG),
             test_log=self._log(trial, TEST_LOG),
-            workspace=self.workspace and str(self.workspace),
+            workspace=str(self.workspace) if self._inputs.problem.keeps_workspace else None,
             node=trial.record.node,
             seconds=trial.record.seconds,
             reproduce=self._reproduce(subset),
         )
 
     def _culprit(self, finding: Finding) -> Culprit:
-        good = [t for t in self._history.of(finding.good) if t.report.verdict == "good"]
-        bad = [t for t in self._history.of(finding.bad) if t.report.verdict == "bad"]
+        good = [t for t in self._journal.of(finding.good) if t.report.verdict == "good"]
+        bad = [t for t in self._journal.of(finding.bad) if t.report.verdict == "bad"]
         shown = next((trial for trial in bad if trial.report.failure == finding.failure), bad[0])
         return Culprit(
             patches=[self._ids[position] for position in finding.patches],
@@ -122,12 +136,8 @@ class Answers:
             reproduce=self._reproduce(finding.bad),
         )
 
-    def _log(self, trial: Finished, name: str) -> str | None:
-        path = trial_folder(self._folder, trial.record.trial) / name
-        return str(path.relative_to(self._folder)) if path.exists() else None
-
-    def _last_log(self, trial: Finished) -> str | None:
-        return self._log(trial, TEST_LOG) or self._log(trial, BUILD_LOG)
+    def _log(self, trial: JournalEntry, *names: str) -> str | None:
+        return trial_log(self._folder, trial.record.trial, *names)
 
     def _reproduce(self, subset: Subset) -> str:
         """By name where that is short, and by position where it is not."""
@@ -149,34 +159,34 @@ class Answers:
     def _format_note(self, note: Note) -> str:
         return note.text.format(*(_in_prose(self._names(subset)) for subset in note.patches))
 
-    def _verdict_on(self, findings: Sequence[Finding]) -> str:
+    def _summary(self, findings: Sequence[Finding]) -> str:
         names = [" together with ".join(self._ids[p] for p in f.patches) for f in findings]
         lead = "The culprit is" if len(names) == 1 else f"The {len(names)} culprits are"
         if len(names) > 1 and any(len(finding.patches) > 1 for finding in findings):
             return f"{lead}: {'; '.join(names)}."
         return f"{lead} {_in_prose(names)}."
 
-    def _on_baseline(self, answer: Answer) -> list[str]:
+    def _baseline_notes(self, answer: Answer) -> list[str]:
         """Say how an end of the list failed, where that is the answer."""
-        failed = [trial for trial in self._history.of(0) if trial.report.verdict != "good"]
+        failed = [trial for trial in self._journal.of(0) if trial.report.verdict != "good"]
         if not failed or answer.culprits:
             return []
         trial = failed[0]
-        log = self._last_log(trial)
+        log = self._log(trial)
         where = f" Its log is {self._folder / log}." if log else ""
         detail = trial.report.detail.rstrip(".")
-        if len(failed) < len(self._history.of(0)):
+        if len(failed) < len(self._journal.of(0)):
             lead = "The test is not deterministic: with no patch applied, it differs from itself"
             return [f"{lead}: {detail}.{where}"]
         return [f"With no patch applied: {detail}.{where}"]
 
-    def _on_nodes(self) -> list[str]:
+    def _node_notes(self) -> list[str]:
         notes = [
             f"Node {node} failed {count} of the trials that other nodes passed. Check its "
             "hardware and software, or leave it out."
             for node, count in self._odd_nodes().items()
         ]
-        if faults := self._history.faults:
+        if faults := self._journal.faults:
             nodes = _in_prose(list(dict.fromkeys(fault.node for fault in faults)))
             count = counted(len(faults), "trial")
             last = str(faults[-1].fault).rstrip(".")
@@ -187,7 +197,7 @@ class Answers:
         """Those that fail, nearly always, the subsets that other nodes nearly always pass."""
         runs: Counter[str] = Counter()
         failures: Counter[str] = Counter()
-        for trials in self._history.repeated():
+        for trials in self._journal.repeated():
             passed_on = {t.record.node for t in trials if t.report.verdict == "good"}
             if not passed_on:
                 continue
@@ -204,7 +214,7 @@ class Answers:
         }
 
     def _largest_coverage(self) -> Coverage | None:
-        good = [t for t in self._history.finished if t.report.verdict == "good"]
+        good = [t for t in self._journal.finished if t.report.verdict == "good"]
         largest = max(good, key=lambda trial: trial.subset.bit_count(), default=None)
         return largest.report.coverage if largest else None
 

@@ -1,17 +1,18 @@
 """One job of a run, from its start to its saved result."""
 
-import time
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.redaction import redact
+from ksect.orchestrator.cluster.clock import Clock
 from ksect.orchestrator.config.job import Job
+from ksect.orchestrator.report.files import save_with_reports
 from ksect.orchestrator.report.progress import JobProgress, Watcher
 from ksect.orchestrator.results import ErrorResult
-from ksect.orchestrator.store.results import save_result, seconds_so_far
+from ksect.orchestrator.store.results import seconds_so_far
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,15 @@ class RunContext:
     secrets: Collection[str]
     sweep: bool
     resume_command: str
-    keep: bool = False
+    clock: Clock = field(default_factory=Clock)
+    save: Callable[[Result, Path, Collection[str]], Result] = save_with_reports
+    # The scheduler takes up whatever is appended, also while it runs.
+    jobs: list["JobRun"] = field(default_factory=list)
 
 
 class JobRun:
+    """By itself, a parity check or a job that cannot run."""
+
     def __init__(self, job: Job, folder: Path, context: RunContext) -> None:
         self.job, self.folder, self.context = job, folder, context
         self.title = redact(job.title, context.secrets)
@@ -33,34 +39,55 @@ class JobRun:
         self.error: Exception | None = None  # why it could not run
         self.unfinished = False  # `resume` would take it further
         self.seconds = 0.0
+        self.parent: JobRun | None = None
+        self.children: list[JobRun] = []
+        self.has_news = True  # something has happened that it has not acted on
         self._began: float | None = None
         self._earlier_seconds = seconds_so_far(folder)
 
+    @property
+    def is_whole_run(self) -> bool:
+        return not (self.context.sweep or self.parent)
+
+    def add_child(self, child: "JobRun") -> None:
+        """It shares the run's workers, and ends before this job does."""
+        child.parent = self
+        self.children.append(child)
+        self.context.jobs.append(child)
+
     def begin(self) -> None:
-        self._began = self._began or time.monotonic()
+        self._began = self._began or self.context.clock.now()
 
     def elapsed(self) -> float:
-        return self._earlier_seconds + (time.monotonic() - self._began if self._began else 0.0)
+        now = self.context.clock.now()
+        return self._earlier_seconds + now - (self._began or now)
 
     def finish(self, result: Result) -> None:
         self.seconds = self.elapsed()
-        self.result = save_result(result, self.folder, self.context.secrets)
-        if self.context.sweep:
+        self.result = self.context.save(result, self.folder, self.context.secrets)
+        if self.parent:
+            self.parent.has_news = True
+        if not self.is_whole_run:
             self.tell(f"{self.result.status}: {self.result.detail}")
 
     def fail(self, error: Exception) -> None:
-        """End as an `error` row, which stops no other job."""
+        """End with the status `error`, which stops no other job."""
         self.error = error
         known = isinstance(error, KsectError)
-        self._finish_with_message(str(error) if known else f"a fault in ksect: {error!r}")
+        self.finish(self._error_result(str(error) if known else f"a fault in ksect: {error!r}"))
 
-    def cut_short(self, why: str) -> None:
-        """End with what is known so far."""
+    def cut_short(self, why: str, more_options: str = "") -> None:
+        """End with what is known so far. The options go into the command that resumes."""
+        for child in (child for child in self.children if not child.result):
+            child.cut_short(why)
         self.unfinished = True
-        self._finish_with_message(f"{why} To carry on: {self.context.resume_command}")
+        self.finish(self._partial_result(why, self.context.resume_command + more_options))
 
-    def _finish_with_message(self, message: str) -> None:
-        self.finish(ErrorResult(kind=self.job.kind, message=message, detail=message))
+    def _partial_result(self, why: str, resume: str) -> Result:
+        return self._error_result(f"{why} To carry on: {resume}")
+
+    def _error_result(self, message: str) -> Result:
+        return ErrorResult(kind=self.job.kind, message=message, detail=message)
 
     def tell(self, line: str) -> None:
         self.context.watcher.tell(self._titled(line))
@@ -69,7 +96,7 @@ class JobRun:
         self.context.watcher.warn(self._titled(line))
 
     def _titled(self, line: str) -> str:
-        return redact(f"{self.title}: {line}" if self.context.sweep else line, self.context.secrets)
+        return redact(line if self.is_whole_run else f"{self.title}: {line}", self.context.secrets)
 
     def progress(self) -> JobProgress:
         if self.result:

@@ -1,50 +1,59 @@
-"""What a job makes of trials that ended without a verdict."""
+"""Which worker each queued probe gets."""
 
-import time
-from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
-from ksect.jobs.errors import AddressInUse, TrialFault
 from ksect.jobs.subsets import Subset
-
-ATTEMPTS = 4  # for each subset
-_PORT_ADVICE = (
-    'Trials that run side by side cannot share a port: have the test listen on "$KSECT_PORT", '
-    "which is also MASTER_PORT."
-)
+from ksect.orchestrator.cluster.pool import Pool
+from ksect.orchestrator.cluster.worker import Worker
+from ksect.orchestrator.scheduling.trial_job import TrialJob
+from ksect.orchestrator.search.protocol import Probe
 
 
-class Faults:
-    def __init__(self) -> None:
-        self.alone = False  # the test has a fixed port, so each node runs one trial at a time
-        self.given_up: str | None = None  # why the job cannot go on
-        self._nodes: defaultdict[Subset, list[str]] = defaultdict(list)
-        self._collisions = 0
-        self._paused_until = 0.0
+class Claim(NamedTuple):
+    job: TrialJob
+    probe: Probe
+    worker: Worker  # it may still be starting
+    node: str
 
-    def count(self, subset: Subset, node: str, fault: TrialFault, ran_alone: bool) -> None:
-        if isinstance(fault, AddressInUse):
-            self._collisions += 1
-            self.alone = self._collisions > 1  # one can be chance
-            if not ran_alone:
-                return
-            # A closed port stays taken for a while.
-            self._paused_until = time.monotonic() + 3 ** len(self._nodes[subset])
-        self._nodes[subset].append(node)
-        if len(self._nodes[subset]) >= ATTEMPTS:
-            nodes = ", ".join(dict.fromkeys(self._nodes[subset]))
-            advice = f" {_PORT_ADVICE}" if isinstance(fault, AddressInUse) else ""
-            self.given_up = (
-                f"One trial ended in a fault {ATTEMPTS} times, on {nodes}, and a fault is no "
-                f"verdict: {str(fault).rstrip('.')}.{advice}"
-            )
 
-    def nodes_of(self, subset: Subset) -> set[str]:
-        return set(self._nodes.get(subset, ()))
+def place(jobs: Sequence[TrialJob], pool: Pool) -> list[Claim]:
+    """A probe that finds no worker stays queued. Claims hold only until the next call."""
+    claims: list[Claim] = []
+    for job in (job for job in jobs if job.queued and not job.faults.paused):
+        nodes = {node.name for node in pool.usable(job.config.resources)}
+        # The baseline chooses first, then the probes that cannot go everywhere.
+        for probe in sorted(
+            job.queued, key=lambda p: (p.subset != 0, not _nodes_to_avoid(job, p.subset, nodes, []))
+        ):
+            avoid = _nodes_to_avoid(job, probe.subset, nodes, claims) | _taken(job, jobs, claims)
+            if worker := pool.claim(job.config.resources, avoid, {c.worker for c in claims}):
+                claims.append(Claim(job, probe, worker, pool.name_of(worker)))
+            elif len(running := job.running) == len(job.started) and (  # no worker is coming free
+                blocker := job.baseline.blocker(probe, running)
+            ):
+                job.started[blocker].worker.cancel()
+    return claims
 
-    @property
-    def paused(self) -> bool:
-        return time.monotonic() < self._paused_until
 
-    def port_note(self) -> str:
-        lead = "Trials failed on an address in use, so they ran one at a time on a node."
-        return f"{lead} {_PORT_ADVICE}"
+def _nodes_to_avoid(
+    job: TrialJob, subset: Subset, nodes: Collection[str], claims: Sequence[Claim]
+) -> set[str]:
+    """A repeat goes to another node, since a hardware fault can look like a test failure."""
+    seen = {entry.record.node for entry in job.journal.of(subset)}
+    seen |= {job.started[trial].record.node for trial in job.running if trial.spec.subset == subset}
+    seen |= {claim.node for claim in claims if claim.job is job and claim.probe.subset == subset}
+    faulty = job.faults.nodes_of(subset)
+    choices = [seen | faulty, seen, faulty] if len(seen) == 1 else [faulty]
+    return next((avoid for avoid in choices if set(nodes) - avoid), set())
+
+
+def _taken(job: TrialJob, jobs: Sequence[TrialJob], claims: Sequence[Claim]) -> set[str]:
+    """A test with a fixed port shares its node with no other trial."""
+    rivals = {other for other in jobs if job.faults.exclusive or other.faults.exclusive}
+    return {claim.node for claim in claims if claim.job in rivals} | {
+        started.record.node
+        for other in rivals
+        for trial, started in other.started.items()
+        if trial.phase != "waiting"
+    }

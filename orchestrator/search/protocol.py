@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from ksect.jobs.subsets import Subset
-from ksect.jobs.verdict import Failure, Verdict
+from ksect.jobs.verdict import Failure, Status, Verdict
 
-Status = Literal["found", "no_failure", "baseline_fails", "inconclusive"]
 Purpose = Literal["baseline", "whole", "probe", "confirm", "remove"]
 
 
@@ -23,6 +22,8 @@ class Problem:
     baseline_trials: int = 1
     # The earlier patches without which a diff cannot apply, as far as its text shows.
     requires: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    only: Subset | None = None  # of a test: the one subset to try
+    keeps_workspace: bool = False  # of that test, so no trial may follow it
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Outcome:
     # Tells failures of one kind apart, such as an ImportError from an AssertionError. It is
     # coarse on purpose: one cause gives one signature, but two causes may share it.
     signature: str = ""
+    stopped_early: bool = False  # at the first step that diverged
+    diverged_first: bool = False  # it crashed or timed out where it could have been stopped early
+    cannot_run: bool = False  # the shell did not find the command, or could not execute it
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Plan:
     start: Sequence[Probe] = ()  # most valuable first
     cancel: Sequence[int] = ()  # indexes into `running`
     done: bool = False  # the answer is final, and whatever still runs is useless
+    stops_early: bool = True  # whether trials may stop at the first step that diverges
+    needs_reference: bool = True  # if not, all that matters is whether the command runs
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,7 @@ class Answer:
     confidence: float | None = None
     false_failure: float | None = None
     false_pass: float | None = None
+    command_is_missing: bool = False  # at both ends, which is bad input and no answer
 
 
 class Search(Protocol):

@@ -4,23 +4,18 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import check_writable
 from ksect.jobs.parity.registry import Check
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.registry import load_patches
-from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.command.environment import trial_path
-from ksect.orchestrator.cluster.connection import runs_privately
-from ksect.orchestrator.commands.check import refuse_unwritable_plot
 from ksect.orchestrator.config.job import Job, Request
-from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.selection import Selection
 from ksect.orchestrator.config.trial_config import TrialConfig
-from ksect.orchestrator.search.protocol import Problem, Search
-from ksect.orchestrator.search.single import SingleTrial
-from ksect.orchestrator.search.start import start_search
+from ksect.orchestrator.search.protocol import Problem
 from ksect.orchestrator.staging.project import Project, check_sources
 
 
@@ -28,43 +23,25 @@ from ksect.orchestrator.staging.project import Project, check_sources
 class Inputs:
     config: TrialConfig
     project: Project
-    selected: Subset | None  # of a test
+    problem: Problem
 
     @property
     def patches(self) -> PatchList:
         return self.project.patches
 
-    def problem(self) -> Problem:
-        search = self.config.search
-        return Problem(
-            size=len(self.patches.ids),
-            strategy=search.strategy,
-            find=search.find or self.patches.default_find,
-            confirmations=search.confirmations,
-            flaky=search.flaky,
-            confidence=search.confidence,
-            baseline_trials=2 if self.config.expect.uses_baseline else 1,
-        )
 
-    def new_search(self) -> Search:
-        if self.selected is not None:
-            return SingleTrial(self.selected, self.config.expect.uses_baseline)
-        return start_search(replace(self.problem(), requires=self.patches.requires()))
-
-
-Loaded = Inputs | KsectError | None  # None for a check
-
-
-def load_all(request: Request, options: RunOptions) -> list[Loaded]:
+def load_all(
+    request: Request, on_this_machine: bool, keep: bool
+) -> list[Inputs | Check | KsectError]:
     """In a sweep, a job that cannot run stops no other."""
-    loaded: list[Loaded] = []
+    loaded: list[Inputs | Check | KsectError] = []
     for job in request.jobs:
         try:
             if isinstance(job.config, Check):
-                refuse_unwritable_plot(job.config)
-                loaded.append(None)
+                check_writable(job.config.plot_file)
+                loaded.append(job.config)
             else:
-                loaded.append(load_inputs(job, runs_privately(options.address)))
+                loaded.append(load_inputs(job, on_this_machine, keep))
         except KsectError as error:
             if request.sweep is None:
                 raise
@@ -72,7 +49,7 @@ def load_all(request: Request, options: RunOptions) -> list[Loaded]:
     return loaded
 
 
-def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
+def load_inputs(job: Job, on_this_machine: bool, keep: bool = False) -> Inputs:
     """Raise KsectError for all that is wrong and can be known without reading the source."""
     config = job.config
     assert isinstance(config, TrialConfig)
@@ -100,8 +77,18 @@ def load_inputs(job: Job, on_this_machine: bool) -> Inputs:
     with _at(job, "test"):
         if on_this_machine:
             _check_program(config)
-    selected = (job.selection or Selection()).subset(patches) if job.kind == "test" else None
-    return Inputs(config, project, selected)
+    problem = Problem(
+        size=len(patches.ids),
+        strategy=config.search.strategy,
+        find=config.search.find or patches.default_find,
+        confirmations=config.search.confirmations,
+        flaky=config.search.flaky,
+        confidence=config.search.confidence,
+        baseline_trials=2 if config.expect.uses_baseline else 1,
+        only=(job.selection or Selection()).subset(patches) if job.kind == "test" else None,
+        keeps_workspace=keep,
+    )
+    return Inputs(config, project, problem)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ksect.orchestrator.staging.sources import Ignore, Walker
 
 
 @dataclass(frozen=True)
-class Staged:
+class StagedProject:
     layout: Layout
     bundles: list[Bundle]
     fingerprint: dict[str, str]  # by readable name
@@ -22,7 +22,7 @@ class Staged:
     notes: list[str]
 
 
-def stage(project: Project, scratch: Path, exclude: Sequence[Path] = ()) -> Staged:
+def stage(project: Project, scratch: Path, exclude: Sequence[Path] = ()) -> StagedProject:
     """Read and hash all that the workspaces of a checked project need.
 
     `scratch` must last as long as the run. `exclude` are other folders of ksect's own, which may
@@ -51,7 +51,7 @@ def stage(project: Project, scratch: Path, exclude: Sequence[Path] = ()) -> Stag
         overlay=overlay.digest if project.overlay else None,
         git_objects={path: [bundle.digest for bundle in each] for path, each in objects.items()},
     )
-    return Staged(
+    return StagedProject(
         layout=layout,
         bundles=list({bundle.digest: bundle for bundle in bundles}.values()),
         fingerprint=_digests("source", source) | _digests("overlay", overlay) | listed.fingerprint,

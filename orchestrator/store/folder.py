@@ -1,10 +1,11 @@
-"""The run folder. docs/run-folder.md gives its format, which every later release must open."""
+"""The names of a run folder's files, and making, locking and writing it."""
 
 import errno
 import fcntl
 import itertools
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from typing import Any
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import writing
 from ksect.jobs.text import read_json
+from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG
 from ksect.orchestrator.errors import ClusterLost
 
 FORMAT = 1
@@ -24,12 +26,38 @@ INPUTS = "inputs.json"
 CONFIG = "config.yaml"
 NOT_HIT = "not_hit.json"
 SECRETS = "secrets.json"
+JOURNAL = "journal.jsonl"
+HTML, JUNIT, MARKDOWN = "report.html", "junit.xml", "summary.md"
+TRIALS, JOBS = "trials", "jobs"
 _LOCK = "lock"
 DEFAULT_PARENT = "ksect-runs"
 _OURS = {
-    *(HEADER, RESULT, INPUTS, CONFIG, NOT_HIT, SECRETS, _LOCK, ".gitignore", "journal.jsonl"),
-    *("trials", "jobs", "report.html", "junit.xml", "summary.md"),
+    *(HEADER, RESULT, INPUTS, CONFIG, NOT_HIT, SECRETS, JOURNAL, HTML, JUNIT, MARKDOWN),
+    *(TRIALS, JOBS, _LOCK, ".gitignore"),
 }
+
+
+def trial_folder(folder: Path, trial: int) -> Path:
+    return folder / TRIALS / f"{trial:04d}"
+
+
+def trial_log(folder: Path, trial: int, *names: str) -> str | None:
+    """The first of these that a trial has, as a path from the run folder; by default, its last."""
+    logs = (trial_folder(Path(), trial) / name for name in names or (TEST_LOG, BUILD_LOG))
+    return next((str(log) for log in logs if (folder / log).is_file()), None)
+
+
+def has_trials(folder: Path) -> bool:
+    return (folder / TRIALS).exists() or any(folder.glob(f"{JOBS}/*/{TRIALS}"))
+
+
+def job_folder(parent: Path, number: int, name: str, kind: str) -> Path:
+    """The run folder of a job that is part of a larger run."""
+    name = re.sub(r"[^A-Za-z0-9]+", "-", name)[:40].strip("-") or kind
+    folder = parent / JOBS / f"{number:04d}-{name}"
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def check_out(out: Path | None, sources: Sequence[Path] = ()) -> None:
@@ -72,7 +100,7 @@ def new_folder(out: Path | None, kind: str, header: dict[str, Any]) -> Iterator[
         except ClusterLost:  # its message says to resume from this folder
             raise
         except KsectError:
-            if not any(folder.glob("trials")) and not any(folder.glob("jobs/*/trials")):
+            if not has_trials(folder):
                 _remove(folder, existed)
             raise
 
@@ -89,7 +117,7 @@ def _default_folder(kind: str) -> Path:
 
 def _remove(folder: Path, keep_folder: bool) -> None:
     with suppress(OSError):
-        shutil.rmtree(folder / "jobs", ignore_errors=True)
+        shutil.rmtree(folder / JOBS, ignore_errors=True)
         for name in _OURS:
             (folder / name).unlink(missing_ok=True)
         if not keep_folder:
@@ -142,6 +170,11 @@ def read_header(folder: Path) -> dict[str, Any]:
             f"this one reads up to format {FORMAT}"
         )
     return header
+
+
+def damaged(path: Path, error: Exception) -> KsectError:
+    cause = " ".join(f"{type(error).__name__}: {error}".splitlines()[:3])
+    return KsectError(f"{path}: damaged: {cause}")
 
 
 def write_text(path: Path, text: str, private: bool = False, durable: bool = False) -> None:

@@ -2,16 +2,19 @@
 
 import json
 import os
+from collections import defaultdict
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import ValidationError
 
+from ksect.jobs import subsets
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import remove_tree, writing
 from ksect.jobs.model import Record
+from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.report import TrialReport
-
-JOURNAL = "journal.jsonl"
+from ksect.orchestrator.store.folder import JOURNAL, trial_folder
 
 
 class TrialRecord(Record):
@@ -27,8 +30,12 @@ class TrialRecord(Record):
     fault: str | None = None
 
 
-def trial_folder(run_folder: Path, trial: int) -> Path:
-    return run_folder / "trials" / f"{trial:04d}"
+class JournalEntry(NamedTuple):
+    """A trial that came to a verdict."""
+
+    subset: Subset
+    record: TrialRecord
+    report: TrialReport
 
 
 def read_trials(run_folder: Path) -> list[TrialRecord]:
@@ -52,16 +59,55 @@ def _whole_lines(path: Path) -> bytes:
 
 
 class Journal:
-    def __init__(self, run_folder: Path) -> None:
-        self._path = run_folder / JOURNAL
-        with self._path.open("ab") as file:
+    """A job's trials so far: on disk first, and then in memory."""
+
+    def __init__(self, folder: Path, size: int) -> None:
+        self._folder, self._path = folder, folder / JOURNAL
+        self.finished: list[JournalEntry] = []
+        self.faults: list[TrialRecord] = []
+        self.started = 0
+        self._by_subset: defaultdict[Subset, list[JournalEntry]] = defaultdict(list)
+        for record in read_trials(folder):
+            try:
+                self._remember(record, subsets.decode(record.subset, size))
+            except ValueError as error:
+                raise KsectError(f"{self._path}: trial {record.trial}: {error}") from None
+        self._cut_torn_line()
+
+    def _cut_torn_line(self) -> None:
+        with writing(self._path), self._path.open("ab") as file:
             file.truncate(len(_whole_lines(self._path)))
 
-    def append(self, record: TrialRecord) -> None:
+    def new_trial_folder(self, trial: int) -> Path:
+        folder = trial_folder(self._folder, trial)
+        with writing(folder):
+            remove_tree(folder)  # of a trial whose line a crash tore
+            folder.mkdir(parents=True)
+        return folder
+
+    def add(self, record: TrialRecord, subset: Subset) -> None:
         """Return only once an outcome is on disk."""
         line = json.dumps(record.model_dump(mode="json", exclude_none=True))
-        with self._path.open("ab") as file:
+        with writing(self._path), self._path.open("ab") as file:
             file.write(line.encode() + b"\n")
             if record.state == "finished":
                 file.flush()
                 os.fsync(file.fileno())
+        self._remember(record, subset)
+
+    def _remember(self, record: TrialRecord, subset: Subset) -> None:
+        self.started = max(self.started, record.trial)
+        if record.report:
+            self.finished.append(entry := JournalEntry(subset, record, record.report))
+            self._by_subset[subset].append(entry)
+        elif record.fault:
+            self.faults.append(record)
+
+    def of(self, subset: Subset) -> list[JournalEntry]:
+        return self._by_subset.get(subset, [])
+
+    def repeated(self) -> list[list[JournalEntry]]:
+        return [entries for entries in self._by_subset.values() if len(entries) > 1]
+
+    def durations(self) -> list[float]:
+        return [entry.record.seconds for entry in self.finished[-256:]]

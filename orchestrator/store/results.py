@@ -1,84 +1,39 @@
-"""Requests and results as a run folder stores them."""
+"""A result as a run folder stores it."""
 
 import json
 import shlex
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import ValidationError
+from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
 from ksect.jobs.parity.registry import CHECKS
 from ksect.jobs.redaction import redact
-from ksect.orchestrator.config.job import Job, Request
-from ksect.orchestrator.report.files import write_reports
-from ksect.orchestrator.store.folder import HEADER, NOT_HIT, RESULT, read_header, write_text
+from ksect.orchestrator.results import BisectResult, ErrorResult, SweepResult, TestResult
+from ksect.orchestrator.store.folder import (
+    NOT_HIT,
+    RESULT,
+    damaged,
+    write_text,
+)
 from ksect.orchestrator.store.secrets import remember_printed
-
-AnyResult = TypeVar("AnyResult", bound=Result)
 
 # The keys of a result that may quote a log or the environment.
 _PROSE = {"detail", "message", "notes", "expected", "actual", "texts", "params"}
 
 
-def header_of(request: Request, in_sweep: bool = False) -> dict[str, Any]:
-    return {
-        "kind": request.kind,
-        "sweep": request.sweep,
-        "in_sweep": in_sweep,
-        "workers": request.workers,
-        "file": request.file and str(request.file),
-        "overrides": list(request.overrides),
-        "jobs": [
-            {
-                "kind": job.kind,
-                "name": job.name,
-                "params": job.params,
-                "config": job.config.model_dump(mode="json", exclude_none=True),
-                "selection": job.selection and job.selection.model_dump(mode="json"),
-            }
-            for job in request.jobs
-        ],
-    }
-
-
-def read_request(folder: Path) -> Request:
-    header = read_header(folder)
-    try:
-        return Request(
-            tuple(map(_job_from, header["jobs"])),
-            sweep=header["sweep"],
-            workers=header["workers"],
-            file=header["file"] and Path(header["file"]),
-            overrides=tuple(header["overrides"]),
-        )
-    except (KeyError, TypeError, ValidationError) as error:
-        raise KsectError(f"{folder / HEADER}: damaged: {_first_line(error)}") from None
-
-
-def _job_from(saved: dict[str, Any]) -> Job:
-    from ksect.orchestrator.config.selection import Selection
-    from ksect.orchestrator.config.trial_config import TrialConfig
-
-    config = CHECKS.get(saved["kind"], TrialConfig).model_validate(saved["config"])
-    selection = saved["selection"] and Selection.model_validate(saved["selection"])
-    return Job(saved["kind"], config, saved["name"], saved["params"], selection)
-
-
-def save_result(result: AnyResult, folder: Path, secrets: Collection[str]) -> AnyResult:
-    """Write the result and its reports. Returns it as written, without secrets."""
+def save_result(result: Result, folder: Path, secrets: Collection[str]) -> Result:
+    """Returns the result as written, without secrets."""
     document = result.to_dict() | {"run_folder": str(folder)}
     cleaned: dict[str, Any] = _without_secrets(document, secrets) if secrets else document
     if cleaned != document:
-        result = _result_from(cleaned)  # type: ignore[assignment]
+        result = _result_from(cleaned)
     result = result.model_copy(update={"run_folder": str(folder)})
     write_text(folder / RESULT, as_json(cleaned))
     if coverage := cleaned.get("coverage"):
         write_text(folder / NOT_HIT, json.dumps(coverage["not_hit"], indent=4) + "\n")
     remember_printed(secrets, folder)
-    write_reports(result, folder, secrets)
     return result
 
 
@@ -101,7 +56,7 @@ def read_result(folder: Path) -> Result | None:
     except FileNotFoundError:
         return None
     except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
-        raise KsectError(f"{path}: damaged: {_first_line(error)}") from None
+        raise damaged(path, error) from None
 
 
 def seconds_so_far(folder: Path) -> float:
@@ -133,8 +88,6 @@ def _moved_to(folder: Path, document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _result_from(document: dict[str, Any]) -> Result:
-    from ksect.orchestrator.results import BisectResult, ErrorResult, SweepResult, TestResult
-
     kind = document["kind"]
     if document["status"] == "error" and "verdict" not in document:
         return ErrorResult.model_validate(document)
@@ -145,7 +98,3 @@ def _result_from(document: dict[str, Any]) -> Result:
         return CHECKS[kind].result.model_validate(document)
     trials: dict[str, type[Result]] = {"bisect": BisectResult, "test": TestResult}
     return trials[kind].model_validate(document)
-
-
-def _first_line(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".splitlines()[:3])

@@ -9,14 +9,14 @@ from pathlib import Path
 from ksect.jobs.limits import KIB, MIB
 from ksect.jobs.redaction import secret_values
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.store.folder import SECRETS, write_text
+from ksect.orchestrator.store.folder import JOBS, SECRETS, TRIALS, write_text
 
 
 def secrets_of(jobs: Iterable[Job], folder: Path | None = None) -> set[str]:
     """Those of this environment, of the jobs' `env`, and of earlier starts in `folder`."""
     environments = [job.config.test.env for job in jobs if hasattr(job.config, "test")]
     secrets = set().union(*map(secret_values, [os.environ, *environments]))
-    for path in [folder / SECRETS, *folder.glob(f"jobs/*/{SECRETS}")] if folder else ():
+    for path in [folder / SECRETS, *folder.glob(f"{JOBS}/*/{SECRETS}")] if folder else ():
         with suppress(OSError, ValueError):
             secrets.update(json.loads(path.read_bytes()))
     return secrets
@@ -30,7 +30,7 @@ def remember_printed(secrets: Collection[str], folder: Path) -> None:
     if not secrets:
         return
     printed: set[str] = set()
-    for log in folder.glob("trials/*/*.log"):
+    for log in folder.glob(f"{TRIALS}/*/*.log"):
         with suppress(OSError), log.open("rb") as file:
             text = b""
             while block := file.read(MIB):

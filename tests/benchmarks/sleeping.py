@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
-from ksect.orchestrator.store.journal import JOURNAL, TrialRecord, read_trials
+from ksect.orchestrator.store.folder import JOURNAL
+from ksect.orchestrator.store.journal import TrialRecord, read_trials
 from tests.benchmarks.measure import Timed, ksect
 from tests.workspaces import run_git, write
 

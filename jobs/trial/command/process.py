@@ -34,20 +34,17 @@ class Launch:
     links: tuple[tuple[str, str], ...] = ()
 
 
-@dataclass(frozen=True)
-class ExitStatus:
-    exit_code: int | None  # minus N for signal N; None for a command that was stopped
-    timed_out: bool = False
-
-
 def run_command(
     launch: Launch, log: Path, control: Control, seen_enough: Callable[[], bool] | None = None
-) -> ExitStatus:
-    """Run a command until it ends, times out or is `seen_enough`. No process outlives the call."""
+) -> int | None:
+    """Run a command until it ends, times out or is `seen_enough`. No process outlives the call.
+
+    Returns the exit code, which is minus N for signal N, or None if the command was stopped.
+    """
     with _Supervision(launch, log) as supervision:
         control.on_cancel(supervision.stop)
         try:
-            timed_out = _follow(supervision, launch.timeout, seen_enough)
+            _follow(supervision, launch.timeout, seen_enough)
         finally:
             control.on_cancel(None)
     control.raise_if_cancelled()
@@ -56,22 +53,20 @@ def run_command(
         raise OSError(said["log_error"], os.strerror(said["log_error"]), str(log))
     if "clean" not in said or not ("exit" in said or supervision.stopped):
         raise TrialFault("the process that supervises the command was killed")
-    return ExitStatus(said["exit"]) if "exit" in said else ExitStatus(None, timed_out)
+    return said.get("exit")
 
 
 def _follow(
     supervision: "_Supervision", timeout: float | None, seen_enough: Callable[[], bool] | None
-) -> bool:
-    """Wait for the command's end, or stop it. Say whether time ran out."""
+) -> None:
+    """Wait for the command's end, or stop it."""
     deadline = time.monotonic() + (timeout or math.inf)
     while "exit" not in supervision.said and not supervision.stopped:
         left = deadline - time.monotonic()
         if left <= 0 or (seen_enough and seen_enough()):
             supervision.stop()
-            return left <= 0
-        if not supervision.listen(min(left, _WATCH_SECONDS if seen_enough else 5)):
+        elif not supervision.listen(min(left, _WATCH_SECONDS if seen_enough else 5)):
             break
-    return False
 
 
 class _Supervision:

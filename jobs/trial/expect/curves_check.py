@@ -16,7 +16,7 @@ from ksect.jobs.trial.expect.output_check import keep_result
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.report import CURVES
-from ksect.jobs.trial.settings import ExpectedMetrics
+from ksect.jobs.trial.settings import BASELINE, ExpectedMetrics
 
 
 class CurvesCheck:
@@ -28,31 +28,37 @@ class CurvesCheck:
         shipped: Path | None,
         outputs: Outputs,
         folder: Path,
+        control: Control,
         log: Callable[[], Log],
     ) -> None:
         self.options = options
         self._shipped = shipped
         self._outputs = outputs
         self._folder = folder
+        self._control = control
         self._log = log
         self._curves = Curves("the test")
         self._reference: Curves | None = None
+        self.early_stop = EarlyStop(
+            options, lambda: self._load_reference(control.artifacts.get(BASELINE)), self._files
+        )
 
     def delete_old_output(self) -> None:
         self._outputs.delete_matching(self.options.path)
 
-    def early_stop(self, control: Control) -> EarlyStop:
-        return EarlyStop(self.options, lambda: self._load_reference(control.reference), self._files)
-
-    def diverged_before_ending(self, early: EarlyStop, control: Control) -> bool:
+    def diverged_before_ending(self) -> bool:
         """Waits for the baseline, but only if the test got as far as logging a value."""
         if self.find_output() is not None:
             return False
-        reference = self._load_reference(None if self._shipped else control.wait_for_reference())
+        baseline = None if self._shipped else self._control.wait_for(BASELINE)
+        reference = self._load_reference(baseline)
         assert reference is not None
-        return early.would_have_stopped(reference)
+        return self.early_stop.would_have_stopped(reference)
 
-    def stopped_at(self, divergence: Divergence) -> Mismatch:
+    def stopped(self) -> Mismatch | None:
+        """Why the test was stopped early, if it was."""
+        if not (divergence := self.early_stop.divergence):
+            return None
         # The part that ran is still worth a plot.
         if self.find_output() is None and self._reference:
             with suppress(KsectError):

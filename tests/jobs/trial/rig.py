@@ -1,4 +1,4 @@
-"""A real bench, store and source in a temporary folder."""
+"""A real workspace, store and source in a temporary folder."""
 
 import os
 import sys
@@ -9,10 +9,10 @@ from pathlib import Path
 from ksect.jobs.patches.registry import load_patches, takes_path
 from ksect.jobs.shipping.bundle import bundle_of
 from ksect.jobs.shipping.store import Store
-from ksect.jobs.trial.control import Control
-from ksect.jobs.trial.runner import TrialRunner
+from ksect.jobs.trial.runner import STEPS, TrialRunner
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
 from ksect.jobs.trial.spec import JobSpec, TrialSpec
+from ksect.jobs.workspace.workspace import Workspace
 from ksect.orchestrator.staging.project import Project
 from ksect.orchestrator.staging.stage import stage
 from tests.workspaces import ship, write
@@ -25,6 +25,10 @@ def is_gone(pid):
         return True
 
 
+def _all_steps(runner):
+    return next(filter(None, map(runner.run, STEPS)))
+
+
 class Rig:
     def __init__(self, root, files=(), environment=(), home=None):
         self.root = root
@@ -34,12 +38,11 @@ class Rig:
         write(root, {"flags.txt": "one\ntwo\nthree\n"})
         self.store = Store(root / "store")
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        self.bench = TrialRunner(
-            home or root / "home", self.store, {"PATH": path, **dict(environment)}
-        )
+        self.workspace = Workspace((home or root / "home") / "workspace", self.store)
+        self.environment = {"PATH": path, **dict(environment)}
         self._numbers = count(1)
 
-    def recipe(
+    def job(
         self, command, *, build=None, expect=(), patches="flags.txt", ignore=(), kind=None, **test
     ):
         where = patches if kind and not takes_path(kind) else str(self.root / patches)
@@ -63,23 +66,27 @@ class Rig:
             threads=3,
         )
 
-    def run(self, recipe, subset=0, *, control=None, is_reference=False, reference=None):
+    def runner(self, job, subset=0, *, is_reference=False, reference=None):
         name = f"trial-{next(self._numbers)}"
         self.folder = self.root / name
-        control = control or Control()
+        spec = TrialSpec(name, subset, is_reference)
+        runner = TrialRunner(self.workspace, self.environment, job, spec, self.folder)
         if reference:
-            control.set_reference(reference)
-        return self.bench.run(recipe, TrialSpec(name, subset, is_reference), self.folder, control)
+            runner.control.provide("baseline", reference)
+        return runner
 
-    def start(self, recipe, subset=0):
+    def run(self, job, subset=0, **options):
+        return _all_steps(self.runner(job, subset, **options))
+
+    def start(self, job, subset=0):
         """Run in another thread. Gives the future and the control."""
-        control, pool = Control(), ThreadPoolExecutor(1)
-        future = pool.submit(self.run, recipe, subset, control=control)
+        runner, pool = self.runner(job, subset), ThreadPoolExecutor(1)
+        future = pool.submit(_all_steps, runner)
         pool.shutdown(wait=False)
-        return future, control
+        return future, runner.control
 
     def trial(self, command, subset=0, **settings):
-        return self.run(self.recipe(command, **settings), subset)
+        return self.run(self.job(command, **settings), subset)
 
     def log(self, name="test.log"):
         return (self.folder / name).read_text(errors="replace")

@@ -30,8 +30,8 @@ def rig(tmp_path):
     return Rig(tmp_path, {"train.py": TRAIN})
 
 
-def baseline_of(rig, recipe):
-    assert rig.run(recipe, is_reference=True).verdict == "good"
+def baseline_of(rig, job):
+    assert rig.run(job, is_reference=True).verdict == "good"
     return shutil.copytree(rig.folder, rig.root / "copy")
 
 
@@ -40,21 +40,21 @@ def baseline_of(rig, recipe):
 )
 def test_a_diverging_test_is_stopped_with_the_full_verdict(rig, arguments, log, path):
     expect = {"metrics": {"reference": "baseline", "path": path}}
-    recipe = rig.recipe([sys.executable, "train.py", *arguments], log=log, expect=expect)
-    reference = baseline_of(rig, recipe)
-    assert rig.run(recipe, reference=reference).verdict == "good"
+    job = rig.job([sys.executable, "train.py", *arguments], log=log, expect=expect)
+    reference = baseline_of(rig, job)
+    assert rig.run(job, reference=reference).verdict == "good"
 
-    future, control = rig.start(recipe, 0b001)
+    future, control = rig.start(job, 0b001)
     wait_until(lambda: control.phase == "waiting")
-    control.set_reference(reference)
+    control.provide("baseline", reference)
     full = future.result()
     assert (full.failure, full.stopped_early) == ("mismatch", False)
     assert "off by 0.25" in full.detail
     assert json.loads((rig.folder / "checks/metrics.json").read_text())["status"] == "fail"
 
-    future, control = rig.start(recipe, 0b011)
+    future, control = rig.start(job, 0b011)
     wait_until(lambda: control.phase == "testing")
-    control.set_reference(reference)
+    control.provide("baseline", reference)
     early = future.result()
     assert early.stopped_early
     same = {"verdict", "failure", "signature", "expected", "actual"}
@@ -68,15 +68,15 @@ def test_half_a_line_stops_nothing(rig):
 
 
 def test_a_run_that_ends_early_is_a_mismatch(rig):
-    recipe = rig.recipe([sys.executable, "train.py"], expect=BASELINE)
-    report = rig.run(recipe, 0b100, reference=baseline_of(rig, recipe))
+    job = rig.job([sys.executable, "train.py"], expect=BASELINE)
+    report = rig.run(job, 0b100, reference=baseline_of(rig, job))
     assert (report.failure, report.actual) == ("mismatch", "loss at step 4: missing")
 
 
 def test_only_a_trial_that_may_pass_waits_and_waiting_can_be_cancelled(rig):
     assert rig.trial("exit 1", expect=BASELINE).failure == "exit"
     assert rig.trial("echo no metrics", expect=BASELINE).failure == "mismatch"
-    future, control = rig.start(rig.recipe("echo step 1 loss 2.5", expect=BASELINE))
+    future, control = rig.start(rig.job("echo step 1 loss 2.5", expect=BASELINE))
     wait_until(lambda: control.phase == "waiting")
     control.cancel()
     with pytest.raises(Cancelled):
@@ -93,7 +93,7 @@ def test_only_a_trial_that_may_pass_waits_and_waiting_can_be_cancelled(rig):
     ],
 )
 def test_a_baseline_without_usable_output_is_bad(rig, command, expect):
-    report = rig.run(rig.recipe(command, expect=expect), is_reference=True)
+    report = rig.run(rig.job(command, expect=expect), is_reference=True)
     assert (report.failure, report.signature) == ("mismatch", "missing output")
 
 
@@ -111,13 +111,11 @@ def test_sharded_checkpoints(rig, name, against_baseline):
     for folder, value in (("golden", 1), ("source/same", 1), ("source/one", 1.5)):
         sharded(rig.root / folder, value)
     check = {"path": f"out{name}", "reference": "baseline" if against_baseline else f"golden{name}"}
-    recipe = rig.recipe(
-        'cp -r $(grep . "$KSECT_SUBSET" || echo same) out', expect={"checkpoints": check}
-    )
+    job = rig.job('cp -r $(grep . "$KSECT_SUBSET" || echo same) out', expect={"checkpoints": check})
     shutil.rmtree(rig.root / "golden")  # a worker cannot see the driver's files
-    reference = baseline_of(rig, recipe)
-    assert rig.run(recipe, reference=reference).verdict == "good"
-    report = rig.run(recipe, 0b001, reference=reference)
+    reference = baseline_of(rig, job)
+    assert rig.run(job, reference=reference).verdict == "good"
+    report = rig.run(job, 0b001, reference=reference)
     assert (report.failure, report.signature) == ("mismatch", "")
     assert "0.5" in report.detail
     assert not (rig.folder / "outputs").exists()
@@ -131,8 +129,8 @@ def test_drafts(rig):
         torch.save([record], rig.source / name)
     check = {"path": "run_drafts.pt", "reference": "source/same"}
     command = 'cp $(grep . "$KSECT_SUBSET" || echo same) run_drafts.pt'
-    recipe = rig.recipe(command, expect={"drafts": check})
-    assert [rig.run(recipe, subset).failure for subset in (0, 1, 2)] == [None, *["mismatch"] * 2]
+    job = rig.job(command, expect={"drafts": check})
+    assert [rig.run(job, subset).failure for subset in (0, 1, 2)] == [None, *["mismatch"] * 2]
 
 
 def test_tokenizers(rig):
@@ -147,10 +145,10 @@ def test_tokenizers(rig):
     write(rig.root, {"data.jsonl": '{"text": "a b a"}\n'})
     check = {"path": "out", "reference": "baseline", "data": "data.jsonl"}
     command = 'cp -r $(grep . "$KSECT_SUBSET" || echo same) out'
-    recipe = rig.recipe(command, expect={"tokenizers": check})
+    job = rig.job(command, expect={"tokenizers": check})
     write(rig.root, {"data.jsonl": "not JSON\n"})
-    reference = baseline_of(rig, recipe)
-    verdicts = [rig.run(recipe, subset, reference=reference).verdict for subset in (0, 1)]
+    reference = baseline_of(rig, job)
+    verdicts = [rig.run(job, subset, reference=reference).verdict for subset in (0, 1)]
     assert verdicts == ["good", "bad"]
     with pytest.raises(KsectError, match=r"data\.jsonl"):
-        recipe.expect.check_files()
+        job.expect.check_files()

@@ -22,7 +22,7 @@ def seen(rig, **settings):
 def test_the_variables_of_a_trial(tmp_path):
     rig = Rig(tmp_path, environment={"MASTER_PORT": "1", "TORCH_EXTENSIONS_DIR": "/shared"})
     variables = seen(rig, env={"DTYPE": "bf16"}, pythonpath=["lib"])
-    workspace = rig.bench.workspace_root
+    workspace = rig.workspace.root
     assert variables["KSECT_WORKSPACE"] == str(workspace)
     assert variables["KSECT_TRIAL"] == rig.folder.name
     assert variables["MASTER_PORT"] == variables["KSECT_PORT"]
@@ -40,9 +40,9 @@ def test_nothing_is_left_of_the_last_trial(tmp_path):
     command = (
         'cat code.txt "$KSECT_SUBSET"; ls -A "$TMPDIR/"; echo x | tee code.txt "$TMPDIR/x" >&-'
     )
-    recipe = rig.recipe(command)
-    rig.run(recipe, 0b011)
-    rig.run(recipe, 0b100)
+    job = rig.job(command)
+    rig.run(job, 0b011)
+    rig.run(job, 0b100)
     assert rig.log().startswith("clean\nthree\n")
     assert "x" not in rig.log().split()
 
@@ -56,7 +56,7 @@ def test_paths_into_the_source_lead_to_the_workspace(tmp_path):
     )
     env = {"DATA": f"{source}/data", "FLAGS": f"-I{source}/inc --out={source}/o", "B": f"{source}2"}
     variables = seen(rig, env=env, ignore=["data/"])
-    workspace = rig.bench.workspace_root
+    workspace = rig.workspace.root
     assert variables["TOOL_PATH"] == f"/usr/bin:{workspace}/my bin"
     assert variables["FLAGS"] == f"-I{workspace}/inc --out={workspace}/o"
     assert (variables["DATA"], variables["B"]) == (env["DATA"], env["B"])
@@ -72,7 +72,7 @@ def test_in_a_git_range_only_ignored_paths_stay_in_the_source(tmp_path):
     env = {"DATA": f"{rig.source}/data/train.bin", "BUILD": f"{rig.source}/build"}
     variables = seen(rig, env=env, kind="git", patches="HEAD~..HEAD", ignore=["data/"])
     assert variables["DATA"] == env["DATA"]
-    assert variables["BUILD"] == f"{rig.bench.workspace_root}/build"
+    assert variables["BUILD"] == f"{rig.workspace.root}/build"
 
 
 PROJECT = {
@@ -130,14 +130,14 @@ def test_an_editable_install_imports_the_workspace(tmp_path, style, ignore):
     packages = install_editable(rig.source, rig.source / ".venv", mode)
     assert bool(list(packages.glob("__editable__*finder.py"))) == (style == "finder")
     write(tmp_path, {"diffs/1.diff": DIFF.format(package)})
-    recipe = rig.recipe(
+    job = rig.job(
         ["python", "-c", IMPORTS],
         patches="diffs",
         ignore=ignore,
         env={"PATH": f"{rig.source}/.venv/bin"},
     )
     for subset, wanted in ((1, "2 False\n"), (0, "1 True\n")):
-        rig.run(recipe, subset)
+        rig.run(job, subset)
         assert rig.log() == wanted
     assert not list(rig.source.rglob("__pycache__"))
 
@@ -163,9 +163,9 @@ def test_a_plain_trial_imports_no_heavy_library(tmp_path, pytestconfig):
         "import pathlib, sys; from tests.jobs.trial.rig import Rig\n"
         "expect = {'metrics': {'reference': 'baseline'}}\n"
         "rig = Rig(pathlib.Path(sys.argv[1]))\n"
-        "recipe = rig.recipe('echo step 1 loss 2.5', expect=expect)\n"
-        "rig.run(recipe, is_reference=True)\n"
-        "print(rig.run(recipe, reference=rig.folder).verdict)\n"
+        "job = rig.job('echo step 1 loss 2.5', expect=expect)\n"
+        "rig.run(job, is_reference=True)\n"
+        "print(rig.run(job, reference=rig.folder).verdict)\n"
         "print({'numpy', 'torch', 'transformers'} & sys.modules.keys())"
     )
     command = [sys.executable, "-c", script, tmp_path]

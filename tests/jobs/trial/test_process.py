@@ -10,7 +10,7 @@ import pytest
 
 from ksect.jobs.errors import TrialFault
 from ksect.jobs.trial.command.ports import reserved_port
-from ksect.jobs.trial.command.process import ExitStatus, Launch, run_command
+from ksect.jobs.trial.command.process import Launch, run_command
 from ksect.jobs.trial.control import Cancelled, Control
 from tests.command import wait_until
 from tests.jobs.trial.rig import Rig, is_gone
@@ -29,7 +29,7 @@ def run(tmp_path, command):
 
 
 def test_a_normal_end_leaves_no_process(tmp_path):
-    assert run(tmp_path, ESCAPE.format("pid"))[0] == ExitStatus(0)
+    assert run(tmp_path, ESCAPE.format("pid"))[0] == 0
     assert is_gone(int((tmp_path / "pid").read_text()))
 
 
@@ -42,13 +42,13 @@ def test_a_timeout_leaves_no_process(tmp_path):
         return False
 
     ending = run_command(launch, tmp_path / "log", Control(), hold_the_clock)
-    assert ending == ExitStatus(None, timed_out=True)
+    assert ending is None
     assert is_gone(int(pid.read_text()))
 
 
 def test_a_cancel_leaves_no_process_and_the_bench_usable(tmp_path):
     rig, pid = Rig(tmp_path), tmp_path / "pid"
-    future, control = rig.start(rig.recipe(ESCAPE.format(pid) + "sleep 600"))
+    future, control = rig.start(rig.job(ESCAPE.format(pid) + "sleep 600"))
     wait_until(pid.exists)
     assert control.phase == "testing"
     control.cancel()
@@ -88,7 +88,7 @@ def test_a_killed_supervisor_is_a_fault(tmp_path, name):
 
 
 def test_a_script_that_kills_its_own_group_gets_its_own_status(tmp_path):
-    assert run(tmp_path, "kill 0")[0] == ExitStatus(-signal.SIGTERM)
+    assert run(tmp_path, "kill 0")[0] == -signal.SIGTERM
 
 
 def test_a_background_tee_gets_to_write_the_last_lines(tmp_path):

@@ -49,11 +49,11 @@ def test_a_crash_that_a_launcher_hides_is_told_from_a_wrong_value(rig):
 def test_a_diff_that_does_not_apply_skips(rig):
     diff = "--- a/notes.txt\n+++ b/notes.txt\n@@ -1 +1 @@\n-{}\n+{}\n"
     write(rig.root, {"diffs/1.diff": diff.format("a", "b"), "diffs/2.diff": diff.format("b", "c")})
-    recipe = rig.recipe("grep c notes.txt", patches="diffs")
-    report = rig.run(recipe, 0b10)
+    job = rig.job("grep c notes.txt", patches="diffs")
+    report = rig.run(job, 0b10)
     assert (report.verdict, report.failure) == ("skip", "apply")
     assert "2.diff" in report.detail
-    assert rig.run(recipe, 0b11).verdict == "good"
+    assert rig.run(job, 0b11).verdict == "good"
 
 
 @pytest.mark.parametrize(
@@ -73,9 +73,9 @@ def test_a_command_that_cannot_start(rig, command, settings, exit_code, words):
 
 def test_fail_pattern_reads_the_builds_log_file_but_not_its_name(rig):
     build = {"command": 'cat "$KSECT_SUBSET" > two.log', "log": "*.log", "fail_pattern": "two"}
-    recipe = rig.recipe("true", build=build)
-    assert rig.run(recipe, 0b001).verdict == "good"
-    report = rig.run(recipe, 0b011)
+    job = rig.job("true", build=build)
+    assert rig.run(job, 0b001).verdict == "good"
+    report = rig.run(job, 0b011)
     assert (report.failure, report.exit_code) == ("build", 0)
     assert report.detail.endswith(": two")
 

@@ -11,7 +11,8 @@ from ksect.jobs.parity.metrics.model import MetricsResult
 from ksect.jobs.parity.tokenizers.model import TokenizersResult
 from ksect.jobs.trial.report import TrialReport
 from ksect.orchestrator.results import BisectResult, ErrorResult, SweepResult, TestResult
-from ksect.orchestrator.store.journal import JOURNAL, TrialRecord, trial_folder
+from ksect.orchestrator.store.folder import JOURNAL, trial_folder
+from ksect.orchestrator.store.journal import TrialRecord
 
 HOSTILE = (
     "<script>alert(1)</script><img src=x> [bold red]x[/] \x1b[2J\x07\x00\x9b \u202e\udcff "

@@ -1,7 +1,8 @@
 """Small simulated clusters, and tests to run on them."""
 
 from ksect.jobs.trial.report import TrialReport
-from tests.simulation import TRIAL_SECONDS, Simulation
+from tests.simulated_cluster import TRIAL_SECONDS
+from tests.simulation import Simulation
 
 GOOD = TrialReport(verdict="good")
 MISMATCH = TrialReport(verdict="bad", failure="mismatch")
@@ -30,7 +31,7 @@ def named(job):
 
 def trials(job, *states):
     """The journal's last line on each trial, in the order of their starts."""
-    last = {record.trial: record for record in job.records}
+    last = {record.trial: record for record in job.journal.records}
     return [record for record in last.values() if not states or record.state in states]
 
 

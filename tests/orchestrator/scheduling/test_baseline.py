@@ -13,7 +13,7 @@ from tests.orchestrator.scheduling.scenes import (
     named,
     trials,
 )
-from tests.simulation import TRIAL_SECONDS
+from tests.simulated_cluster import TRIAL_SECONDS
 
 PROBLEM = Problem(40, baseline_trials=2)
 STOPPED = MISMATCH.model_copy(update={"stopped_early": True})

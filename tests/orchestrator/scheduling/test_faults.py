@@ -15,7 +15,7 @@ from tests.orchestrator.scheduling.scenes import (
     named,
     trials,
 )
-from tests.simulation import TRIAL_SECONDS
+from tests.simulated_cluster import TRIAL_SECONDS
 
 
 def test_a_trial_with_a_fault_runs_again_on_another_node():

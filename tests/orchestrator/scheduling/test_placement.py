@@ -7,7 +7,8 @@ import pytest
 from ksect.jobs.errors import AddressInUse
 from ksect.orchestrator.search.protocol import Problem
 from tests.orchestrator.scheduling.scenes import broken_by, cluster, most_at_once, named, trials
-from tests.simulation import TRIAL_SECONDS, Simulation
+from tests.simulated_cluster import TRIAL_SECONDS
+from tests.simulation import Simulation
 
 
 @pytest.mark.parametrize("culprit", range(0, 64, 7))

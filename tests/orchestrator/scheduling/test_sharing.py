@@ -4,7 +4,8 @@ import pytest
 
 from ksect.orchestrator.search.protocol import Problem
 from tests.orchestrator.scheduling.scenes import broken_by, cluster, most_at_once, named, trials
-from tests.simulation import TRIAL_SECONDS, Simulation
+from tests.simulated_cluster import TRIAL_SECONDS
+from tests.simulation import Simulation
 
 
 def test_jobs_get_equal_shares_and_the_last_gets_all():

@@ -9,7 +9,7 @@ from ksect.orchestrator.search.protocol import Problem
 from ksect.orchestrator.search.start import start_search
 from tests.benchmarks.search import ROWS, measure, with_uneven_trials
 from tests.orchestrator.search.world import World, fault, named
-from tests.simulation import TRIAL_SECONDS
+from tests.simulated_cluster import TRIAL_SECONDS
 
 
 @pytest.mark.parametrize(

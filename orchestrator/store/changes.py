@@ -7,7 +7,7 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.orchestrator.config.job import Job
-from ksect.orchestrator.store.folder import INPUTS
+from ksect.orchestrator.store.folder import INPUTS, has_trials, write_text
 
 FREE_KEYS = {"search", "workers"}  # a verdict does not depend on these
 _NAMED = 5
@@ -22,7 +22,11 @@ class Changed(KsectError):
         )
 
 
-def refuse_changed_files(folder: Path, digests: Mapping[str, str]) -> None:
+def pin_inputs(folder: Path, digests: Mapping[str, str]) -> None:
+    """Write the digests down or, once there are trials, refuse others."""
+    if not has_trials(folder):
+        write_text(folder / INPUTS, json.dumps(digests), durable=True)
+        return
     try:
         before = json.loads((folder / INPUTS).read_bytes())
     except (OSError, ValueError) as error:

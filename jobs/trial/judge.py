@@ -1,0 +1,165 @@
+"""The verdict on a build or a test, from its exit status, its log and its outputs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ksect.jobs.trial.control import Control
+from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
+from ksect.jobs.trial.expect.contains import check_contains
+from ksect.jobs.trial.expect.curves_check import CurvesCheck
+from ksect.jobs.trial.expect.mismatch import Mismatch
+from ksect.jobs.trial.expect.output_check import OutputCheck
+from ksect.jobs.trial.logs import Log
+from ksect.jobs.trial.outputs import Outputs
+from ksect.jobs.trial.report import TEST_LOG, Coverage, TrialReport
+from ksect.jobs.trial.settings import BASELINE, BuildSettings, ExpectedMetrics
+from ksect.jobs.trial.spec import JobSpec, TrialSpec
+from ksect.jobs.trial.values import format_duration
+from ksect.jobs.wording import shortened
+
+_DECLINED = 125
+
+
+def judge_build(build: BuildSettings, exit_code: int | None, log: Log) -> TrialReport | None:
+    """A report if the build failed."""
+    signature = ""
+    if exit_code is None:
+        cause = f"ran out of time after {format_duration(build.timeout or 0)}"
+    elif exit_code:
+        crash = describe_crash(exit_code, log)
+        cause, signature = crash.description, crash.signature
+    elif build.fail_pattern and (line := log.line_matching(build.fail_pattern)) is not None:
+        cause = f"logged a line that matches fail_pattern: {shortened(line)}"
+    else:
+        return None
+    raise_if_log_shows_fault(log)
+    detail = f"The build {cause}"
+    return TrialReport(
+        verdict="skip", failure="build", signature=signature, detail=detail, exit_code=exit_code
+    )
+
+
+class Judge:
+    """Of one trial's test. An exit code of None stands for a command that was stopped."""
+
+    def __init__(
+        self,
+        job: JobSpec,
+        trial: TrialSpec,
+        files: Mapping[str, Path],
+        outputs: Outputs,
+        folder: Path,
+        control: Control,
+    ) -> None:
+        """`files` are this node's copies of `expect.files()`."""
+        self._job, self._trial, self._control = job, trial, control
+        self._outputs, self._folder = outputs, folder
+        self._metrics: CurvesCheck | None = None
+        self._checks: list[OutputCheck | CurvesCheck] = []
+        for kind, options in job.expect.checks().items():
+            shipped = files.get(f"{kind}.reference")
+            if data := files.get(f"{kind}.data"):
+                options = options.model_copy(update={"data": data})
+            if isinstance(options, ExpectedMetrics):
+                self._metrics = CurvesCheck(options, shipped, outputs, folder, control, self._log)
+                self._checks.append(self._metrics)
+            else:
+                self._checks.append(OutputCheck(kind, options, shipped, outputs, folder, control))
+        # While the test runs, this says whether it has been seen to fail.
+        self.early_stop = (
+            self._metrics.early_stop.has_diverged if self._metrics and trial.stops_early else None
+        )
+
+    def delete_old_outputs(self) -> None:
+        for check in self._checks:
+            check.delete_old_output()
+
+    def verdict(self, exit_code: int | None) -> TrialReport:
+        facts: dict[str, Any] = {"exit_code": exit_code}
+        with self._log().gathered(self._outputs.cwd) as log:
+            if exit_code is None and self._metrics and (stopped := self._metrics.stopped()):
+                report, facts["stopped_early"] = _mismatch_report(stopped), True
+            else:
+                report = self._judge_exit(exit_code, log) or self._judge_outputs(exit_code, log)
+            crashed = report.verdict == "bad" and report.failure != "mismatch"
+            if crashed and self._metrics and not self._trial.is_reference:
+                facts["diverged_first"] = self._metrics.diverged_before_ending()
+            patches = self._job.layout.patches
+            if self._job.coverage and patches.measures_coverage:
+                facts["coverage"] = Coverage(**patches.coverage(self._trial.subset, log.blocks()))
+        return report.model_copy(update=facts)
+
+    def _judge_exit(self, exit_code: int | None, log: Log) -> TrialReport | None:
+        """A report if the way in which the test ended settles the verdict."""
+        test = self._job.test
+        if exit_code == _DECLINED:
+            detail = f"The test declined to judge: it exited with status {_DECLINED}."
+            return TrialReport(verdict="skip", failure="declined", detail=detail)
+        if exit_code is None:
+            raise_if_log_shows_fault(log)
+            detail = f"The test ran out of time after {format_duration(test.timeout or 0)}."
+            return TrialReport(verdict=test.on_timeout, failure="timeout", detail=detail)
+        if exit_code and not test.ignore_exit:
+            raise_if_log_shows_fault(log)
+            crash = describe_crash(exit_code, log)
+            detail = f"The test {crash.description}"
+            return TrialReport(
+                verdict="bad", failure="exit", signature=crash.signature, detail=detail
+            )
+        return None
+
+    def _judge_outputs(self, exit_code: int | None, log: Log) -> TrialReport:
+        mismatch = self._first_mismatch(log)
+        if mismatch is None:
+            expect = self._job.expect
+            holds = " and every expectation holds" if expect.contains or self._checks else ""
+            ended = "ended" if exit_code else "exited with status 0"
+            return TrialReport(verdict="good", detail=f"The test {ended}{holds}.")
+        hints = []
+        if mismatch.unfinished:
+            raise_if_log_shows_fault(log)
+            if self._job.test.log and not log.files:
+                hints.append(f"No file matches test.log, {self._job.test.log}.")
+            if exit_code:
+                hints.append(f"The test {describe_crash(exit_code, log).description}")
+            if crash := hidden_crash(log):
+                mismatch = replace(mismatch, signature=crash.signature)
+                if not exit_code:
+                    hints.append(f"The test {crash.description}")
+        return _mismatch_report(mismatch, *hints)
+
+    def _first_mismatch(self, log: Log) -> Mismatch | None:
+        """What needs the baseline comes last, so that a trial that fails anyway does not wait."""
+        missing = [check.find_output() for check in self._checks]
+        wanted = self._job.expect.contains
+        if mismatch := next(filter(None, missing), None):
+            return mismatch
+        if wanted and (mismatch := check_contains(wanted, log)):
+            return mismatch
+        for check in sorted(self._checks, key=lambda check: check.options.reference == BASELINE):
+            self._control.raise_if_cancelled()
+            if check.options.reference != BASELINE:
+                mismatch = check.compare(None)
+            elif self._trial.is_reference:
+                mismatch = check.become_reference()
+            else:
+                mismatch = check.compare(self._control.wait_for(BASELINE))
+            if mismatch:
+                return mismatch
+        return None
+
+    def _log(self) -> Log:
+        return Log(self._folder / TEST_LOG, self._outputs.matching(self._job.test.log))
+
+
+def _mismatch_report(mismatch: Mismatch, *hints: str) -> TrialReport:
+    return TrialReport(
+        verdict="bad",
+        failure="mismatch",
+        signature=mismatch.signature,
+        detail=" ".join([mismatch.detail, *hints]),
+        expected=mismatch.expected,
+        actual=mismatch.actual,
+    )
