@@ -186,10 +186,11 @@ def test_memory_does_not_grow_with_one_huge_tensor(tmp_path):
 
 def test_distilgpt2_against_itself_resharded_and_with_one_element_changed(tmp_path):
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
 
     try:
         real = tmp_path / hf_hub_download("distilbert/distilgpt2", "model.safetensors")
-    except Exception as error:
+    except LocalEntryNotFoundError as error:  # no connection, and no copy in the cache
         pytest.skip(f"distilgpt2 cannot be had from the hub: {error}")
     tensors = load_file(real)
     index = save_shards(tmp_path / "copy", tensors, 3)

@@ -1,11 +1,10 @@
 import copy
 import json
 import random
-from contextlib import suppress
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from ksect.jobs.errors import KsectError
@@ -120,15 +119,28 @@ def test_random_captures_agree_with_tensor_arithmetic(tmp_path):
         assert result.routing_rows_same_expert_set == {"stage0": round(same_experts, 4)}
 
 
+def is_nested_ids(value, depth):
+    if depth == 0:
+        return type(value) is int
+    return isinstance(value, list) and all(is_nested_ids(item, depth - 1) for item in value)
+
+
 @settings(derandomize=True, database=None, deadline=None)
+@example("A", [[1], []])
+@example("experts", [[[1]]])
 @given(
     st.sampled_from(["round", "A", "B", "experts"]),
     st.recursive(st.none() | st.integers() | st.floats() | st.text("a"), st.lists, max_leaves=6),
 )
-def test_any_record_equals_itself_or_is_refused(tmp_path_factory, key, value):
+def test_a_valid_record_equals_itself_and_any_other_is_refused(tmp_path_factory, key, value):
     records = [capture()[0] | {key: value}]
-    with suppress(KsectError):
-        assert compared(tmp_path_factory.getbasetemp(), records, records).status == "pass"
+    folder = tmp_path_factory.getbasetemp()
+    depth = {"round": 0, "A": 2, "B": 2, "experts": 3}[key]
+    if is_nested_ids(value, depth) or (key, value) == ("experts", None):
+        assert compared(folder, records, records).status == "pass"
+    else:
+        with pytest.raises(KsectError, match=rf"a\.pt: record 0.*{key}"):
+            compared(folder, records, records)
 
 
 def test_real_captures():

@@ -1,7 +1,8 @@
 import gzip
 import json
 import math
-from contextlib import suppress
+import random
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
@@ -110,6 +111,7 @@ def test_an_evaluation_without_a_step_joins_the_step_before(tmp_path):
         ("a.txt", "| step | loss |\n|---|---|\n| 5 | 2.5 |\n| 10 | 1.5 |\n"),
         ("a.log", b"caf\xe9 \xff\rstep 5 loss 2.5\r\n\x00step 10 loss 1.5"),
         ("a.log", '{\n  "lr": 0.1\n}\nstep 5 loss 2.5\nstep 10 loss 1.5\n'),
+        pytest.param("a.log", f"step,loss\n5,2.5\n{'x' * 200_000}\n10,1.5\n", id="a long line"),
         ("a.jsonl", '{"step": 5, "loss": 2.5}\n\n{"step": 10, "loss": "1.5"}\n'),
         ("a.json", '{"step": 5, "loss": 2.5}\n{"step": 10, "loss": 1.5}\n'),
         ("a.json", '[{"step": 5, "loss": 2.5},\n {"step": 10, "loss": 1.5}]'),
@@ -195,13 +197,17 @@ TOKENS = [
 ]
 
 
-@settings(seeded, max_examples=400)
-@given(
-    st.lists(st.sampled_from(TOKENS), max_size=30).map("".join),
-    st.sampled_from(["", "step 1 loss 2\nstep ", "step,loss\n1,2\n", '{"loss": ', '{"step": 1, ']),
-    st.sampled_from(["a.log", "a.csv", "a.json", "a.jsonl"]),
-)
-def test_any_text_equals_itself_or_is_refused(tmp_path_factory, text, start, name):
-    path = write(tmp_path_factory.getbasetemp(), name, start + text)
-    with suppress(KsectError):
-        assert compare(path, path, MetricOptions()).status == "pass"
+def test_any_text_equals_itself_or_is_refused(tmp_path):
+    rng = random.Random(0)
+    starts = ["", "step 1 loss 2\nstep ", "step,loss\n1,2\n", '{"loss": ', '{"step": 1, ']
+    outcomes = Counter()
+    for _ in range(400):
+        text = rng.choice(starts) + "".join(rng.choices(TOKENS, k=rng.randint(0, 30)))
+        path = write(tmp_path, rng.choice(["a.log", "a.csv", "a.json", "a.jsonl"]), text)
+        try:
+            outcomes[compare(path, path, MetricOptions()).status] += 1
+        except KsectError as error:
+            assert str(path) in str(error)
+            outcomes["refused"] += 1
+    assert outcomes.keys() == {"pass", "refused"}
+    assert outcomes["pass"] >= 50
