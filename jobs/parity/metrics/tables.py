@@ -32,12 +32,10 @@ def bare_row(line: str) -> tuple[int, float] | None:
 def _cells(line: str, delimiter: str) -> list[str]:
     if delimiter == _SPACES:
         return line.split()
-    if '"' not in line:
-        return [cell.strip() for cell in line.split(delimiter)]
     try:
         rows = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
         return [cell.strip() for cell in next(rows)]
-    except csv.Error:
+    except csv.Error:  # a cell past the module's size limit; a log may hold any line
         return [line]
 
 
