@@ -5,14 +5,17 @@ is a number under `rtol`, while `0012345` as a commit and `on` or `1.10` in `env
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import yaml
+from yaml.composer import Composer
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 
+_PARSER: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BOOLEANS = {"true": True, "false": False}
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,17})")
@@ -63,95 +66,78 @@ def typed(value: Any) -> Any:
 
 def parse_yaml(text: str, name: str, numbered: bool = True) -> Any:
     """One document as dicts, lists and `Text`. `name`, and the line if `numbered`, is the place."""
-    builder = _Builder(text, name, numbered)
+
+    def place(mark: Any) -> str:
+        return f"{name}:{mark.line + 1}" if mark and numbered else name
+
+    found = None
+    loader: Any = partial(_Loader, place)
     try:
-        return builder.document()
+        for node in yaml.compose_all(text, loader):
+            if is_null(node.value):
+                continue
+            if found is not None:
+                start = place(node.start_mark)
+                raise KsectError(f"{start}: a second YAML document starts here; a file holds one")
+            found = node.value
     except yaml.MarkedYAMLError as error:
         cause = ", ".join(filter(None, [error.context, error.problem]))
         mark = error.problem_mark
         near = "".join(text.split("\n")[max(mark.line - 1, 0) : mark.line + 1]) if mark else ""
         cause += "".join(f" ({advice})" for sign, advice in _PITFALLS.items() if sign in near)
-        raise KsectError(f"{builder.place(mark)}: not valid YAML: {cause}") from None
+        raise KsectError(f"{place(mark)}: not valid YAML: {cause}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise KsectError(f"{name}: not valid YAML: {str(error).splitlines()[0]}") from None
+    return found
 
 
-class _Builder:
-    """Builds from the parser's events, so that a limit stops it before the rest is read."""
+class _Loader(_PARSER, Composer):  # type: ignore[misc]
+    """PyYAML's Python composer over its fast parser, leaving our values in `node.value`.
 
-    def __init__(self, text: str, name: str, numbered: bool) -> None:
-        loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-        self._events: Iterator[Any] = yaml.parse(text, loader)
-        self._name, self._numbered = name, numbered
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the value, its size and its height
-        self._values = 0
-        self._deepest = 0
+    The C composer cannot be checked at each node: it reads all input, and deep nesting crashes it.
+    """
 
-    def place(self, mark: Any) -> str:
-        return f"{self._name}:{mark.line + 1}" if mark and self._numbered else self._name
+    check_node = Composer.check_node
 
-    def document(self) -> Any:
-        found = None
-        for event in self._events:
-            if isinstance(event, yaml.DocumentStartEvent):
-                value = self._value(next(self._events), 1)
-                if found is not None and not is_null(value):
-                    raise KsectError(
-                        f"{self.place(event.start_mark)}: a second YAML document starts here; "
-                        "a file holds one"
-                    )
-                found = found if is_null(value) else value
-        return found
+    def __init__(self, place: Callable[[Any], str], text: str) -> None:
+        _PARSER.__init__(self, text)
+        self.anchors = {}
+        self._place = place
+        self._values = self._depth = 0
 
-    def _value(self, event: Any, depth: int) -> Any:
-        place = self.place(event.start_mark)
+    def get_node(self) -> Any:
+        start = self.peek_event().start_mark  # of the `---`
+        node: Any = self.compose_document()
+        node.start_mark = start
+        return node
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()
+        place = self._place(event.start_mark)
+        anchored = self.anchors.get(event.anchor)
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
+            if not (anchored and anchored.end_mark):
                 raise KsectError(f"{place}: *{event.anchor} names no finished anchor above it")
-            value, size, height = self._anchors[event.anchor]
-            self._count(place, size, depth + height)
-            return value
+            self._count(place, self._depth + 1, anchored.value)
+            return super().compose_node(parent, index)
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
             raise KsectError(f"{place}: the tag {event.tag} is not supported; quote the value")
-        before, deepest_outside, self._deepest = self._values, self._deepest, depth
-        self._count(place, 1, depth)
-        if isinstance(event, yaml.ScalarEvent):
-            value = Text.at(place, event.value, plain=not event.style and not event.tag)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = list(self._children(depth))
+        self.anchors.pop(event.anchor, None)  # YAML lets a name be used again; PyYAML does not
+        self._depth += 1
+        self._count(place, self._depth)
+        node: Any = super().compose_node(parent, index)
+        self._depth -= 1
+        if isinstance(node, yaml.ScalarNode):
+            node.value = Text.at(place, event.value, plain=not event.style and not event.tag)
+        elif isinstance(node, yaml.SequenceNode):
+            node.value = [item.value for item in node.value]
         else:
-            value = self._mapping(place, depth)
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before, self._deepest - depth
-        self._deepest = max(self._deepest, deepest_outside)
-        return value
+            node.value = _mapping(place, [(key.value, item.value) for key, item in node.value])
+        return node
 
-    def _children(self, depth: int) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self._value(event, depth + 1)
-
-    def _mapping(self, place: str, depth: int) -> dict[Text, Any]:
-        own: dict[Text, Any] = {}
-        merged: dict[Text, Any] = {}
-        children = self._children(depth)
-        for key, value in zip(children, children, strict=True):
-            if not isinstance(key, Text):
-                raise KsectError(f"{place}: a key is a list or a mapping; quote a value with {{ }}")
-            if key in own:
-                first = next(other for other in own if other == key)
-                raise KsectError(f"{key.place}: duplicate key {key!r}, repeated from {first.place}")
-            if key == "<<" and key.plain:
-                for base in value if isinstance(value, list) else [value]:
-                    if not isinstance(base, dict):
-                        raise KsectError(f"{key.place}: << merges only mappings")
-                    merged = base | merged
-            else:
-                own[key] = value
-        return merged | own
-
-    def _count(self, place: str, values: int, depth: int) -> None:
-        self._values += values
-        self._deepest = max(self._deepest, depth)
+    def _count(self, place: str, depth: int, aliased: Any = None) -> None:
+        """Count one value, and all that an alias to a list or a mapping stands for."""
+        self._values += 1
         if depth > limits.NESTING_DEPTH:
             raise KsectError(f"{place}: nested deeper than the limit of {limits.NESTING_DEPTH}")
         if self._values > limits.YAML_VALUES:
@@ -159,3 +145,25 @@ class _Builder:
                 f"{place}: with its aliases expanded, the YAML is past the limit of "
                 f"{limits.YAML_VALUES:,} values"
             )
+        if isinstance(aliased, list | dict):
+            for item in [*aliased, *aliased.values()] if isinstance(aliased, dict) else aliased:
+                self._count(place, depth + 1, item)
+
+
+def _mapping(place: str, pairs: list[tuple[Any, Any]]) -> dict[Text, Any]:
+    own: dict[Text, Any] = {}
+    merged: dict[Text, Any] = {}
+    for key, value in pairs:
+        if not isinstance(key, Text):
+            raise KsectError(f"{place}: a key is a list or a mapping; quote a value with {{ }}")
+        if key in own:
+            first = next(other for other in own if other == key)
+            raise KsectError(f"{key.place}: duplicate key {key!r}, repeated from {first.place}")
+        if key == "<<" and key.plain:
+            for base in value if isinstance(value, list) else [value]:
+                if not isinstance(base, dict):
+                    raise KsectError(f"{key.place}: << merges only mappings")
+                merged = base | merged
+        else:
+            own[key] = value
+    return merged | own
