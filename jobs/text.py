@@ -3,114 +3,104 @@
 import codecs
 import io
 import json
+import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
+from ksect.jobs.files import reading
 
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_UNDECODED = re.compile("[\udc80-\udcff]")
+_LATIN_TEXT = re.compile("[\x01-\xff]{2,}\ufffd?")  # the last character may be cut short
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([A-Z]|[@-Z])")
 
 
-def encoding_of(head: bytes) -> str:
-    """The encoding of a file that starts with these bytes."""
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    even, odd = head[0:64:2], head[1:64:2]
-    if len(odd) >= 2 and all(even) and not any(odd):
-        return "utf-16-le"
-    if len(odd) >= 2 and all(odd) and not any(even):
-        return "utf-16-be"
-    return "utf-8-sig"
+def as_text(file: io.BufferedReader, errors: str, newline: str | None = None) -> TextIO:
+    """The one place where bytes become text: UTF-8, UTF-16 or UTF-32, as the file's start shows."""
+    head = file.peek(64)[:64]
+    encoding = json.detect_encoding(head)
+    # Without a byte-order mark, one zero byte is enough for it to say UTF-16 or UTF-32. But UTF-8
+    # output may start with zeros too, and if it were misread, no pattern would match its errors.
+    is_guess = encoding.endswith(("-le", "-be"))
+    if is_guess and not _LATIN_TEXT.fullmatch(head.decode(encoding, "replace")):
+        encoding = "utf-8"
+    return io.TextIOWrapper(file, encoding, errors, newline)
 
 
-@contextmanager
-def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+def open_bytes(path: Path) -> io.BufferedReader:
     """Open a user's file, or say why that cannot be done."""
-    try:
-        file = path.open("rb")
-    except FileNotFoundError:
-        raise KsectError(f"{path}: no such file") from None
-    except IsADirectoryError:
-        raise KsectError(f"{path}: is a folder, not a file") from None
-    except OSError as error:
-        raise KsectError(f"{path}: cannot be read: {error.strerror}") from None
-    with file:
-        yield file
-
-
-def _pieces(path: Path, errors: str) -> Iterator[str]:
-    with open_bytes(path) as file:
-        encoding = encoding_of(file.peek(64))
-        text = io.TextIOWrapper(file, encoding, errors)
-        try:
-            while piece := text.readline(limits.LINE_CHARACTERS + 1):
-                yield piece
-        except UnicodeError as error:
-            raise KsectError(f"{path}: starts as {encoding} but is not: {error}") from None
-
-
-def _refuse_undecoded(path: Path, text: str, first_line: int) -> None:
-    if not text.isascii() and (found := _UNDECODED.search(text)):
-        line = first_line + text.count("\n", 0, found.start())
-        raise KsectError(
-            f"{path}:{line}: byte 0x{ord(found[0]) - 0xDC00:02x} is not UTF-8; "
-            "save the file as UTF-8"
-        )
+    if os.path.isdir(path):
+        raise KsectError(f"{path}: is a folder, not a file")
+    with reading(path):
+        return path.open("rb")
 
 
 def read_lines(path: Path) -> Iterator[str]:
     """Stream the lines of a file that a person wrote, without their ends (LF, CRLF or CR)."""
-    for number, piece in enumerate(_pieces(path, "surrogateescape"), 1):
-        line = piece.removesuffix("\n")
-        if len(line) > limits.LINE_CHARACTERS:
-            raise KsectError(
-                f"{path}:{number}: the line is longer than the limit of "
-                f"{limits.LINE_CHARACTERS:,} characters"
-            )
-        _refuse_undecoded(path, line, number)
-        yield line
+    number = 1
+    with as_text(open_bytes(path), "strict") as text:
+        try:
+            while line := text.readline(limits.LINE_CHARACTERS + 1):
+                if len(line := line.removesuffix("\n")) > limits.LINE_CHARACTERS:
+                    raise KsectError(
+                        f"{path}:{number}: the line is longer than the limit of "
+                        f"{limits.LINE_CHARACTERS:,} characters"
+                    )
+                yield line
+                number += 1
+        except UnicodeDecodeError as error:
+            raise _not_text(path, error, number) from None
 
 
-def read_log_lines(path: Path) -> Iterator[str]:
-    """Stream a program's output without colours. No content is an error: long lines are split."""
-    for piece in _pieces(path, "replace"):
-        yield without_escapes(piece.removesuffix("\n"))
+def read_text(path: Path, limit: int = limits.TEXT_FILE_BYTES) -> str:
+    """A whole file of at most `limit` bytes, with LF line ends."""
+    try:
+        return as_text(_in_memory(path, limit), "strict").read()
+    except UnicodeDecodeError as error:
+        raise _not_text(path, error) from None
+
+
+def read_bytes(path: Path) -> bytes:
+    """A whole file without a byte-order mark. UTF-16 and UTF-32 become UTF-8; other bytes stay."""
+    text = as_text(_in_memory(path, limits.TEXT_FILE_BYTES), "strict", newline="")
+    try:
+        data = text.buffer.read() if is_utf8(text) else text.read().encode()
+    except UnicodeDecodeError as error:
+        raise _not_text(path, error) from None
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def is_utf8(text: TextIO) -> bool:
+    return text.encoding.startswith("utf-8")
+
+
+def _in_memory(path: Path, limit: int) -> io.BufferedReader:
+    """Read in blocks, since a pipe has no size to check and may have no end."""
+    data = io.BytesIO()
+    with open_bytes(path) as file:
+        while block := file.read(limits.MIB):
+            if data.tell() + len(block) > limit:
+                raise KsectError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
+            data.write(block)
+    data.seek(0)
+    return io.BufferedReader(data)
+
+
+def _not_text(path: Path, error: UnicodeDecodeError, line: int = 1) -> KsectError:
+    """`line` is where the bytes that the error holds begin."""
+    before = error.object[: error.start].decode(error.encoding)
+    line += max(before.count("\n"), before.count("\r"))
+    return KsectError(
+        f"{path}:{line}: byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()}; "
+        "save the file as UTF-8"
+    )
 
 
 def without_escapes(text: str) -> str:
     """Drop terminal colours and cursor movements."""
     return _ESCAPES.sub("", text) if "\x1b" in text else text
-
-
-def read_text(path: Path, limit: int = limits.TEXT_FILE_BYTES) -> str:
-    """A whole file of at most `limit` bytes, with LF line ends."""
-    with open_bytes(path) as file:
-        data = bytearray()
-        while len(data) <= limit and (block := file.read(limits.MIB)):
-            data += block
-    if len(data) > limit:
-        raise KsectError(f"{path}: larger than the limit of {limit // limits.MIB} MiB")
-    encoding = encoding_of(bytes(data[:64]))
-    try:
-        text = data.decode(encoding, "surrogateescape")
-    except UnicodeError as error:
-        raise KsectError(f"{path}: starts as {encoding} but is not: {error}") from None
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    _refuse_undecoded(path, text, 1)
-    return text
 
 
 def parse_json(text: str, place: str) -> Any:

@@ -1,6 +1,5 @@
 """A command's log: its own output and the files that it wrote, read in constant memory."""
 
-import io
 import re
 import shutil
 from collections.abc import Iterator, Sequence
@@ -8,24 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ksect.jobs import limits
 from ksect.jobs.errors import TrialFault
-from ksect.jobs.text import encoding_of, without_escapes
+from ksect.jobs.logs import open_log, read_blocks, read_tail
+from ksect.jobs.text import is_utf8, without_escapes
 
-_BLOCK = limits.MIB
-_TAIL_BYTES = 128 * limits.KIB
 _SHOWN_CHARACTERS = 400
-
-
-def text_blocks(path: Path, last_bytes: int | None = None) -> Iterator[str]:
-    """Whole lines, many at a time, without colours. A very long line comes in pieces."""
-    with path.open("rb") as file:
-        encoding = encoding_of(file.peek(64))
-        if last_bytes and encoding.startswith("utf-8"):
-            file.seek(max(0, path.stat().st_size - last_bytes))
-        text = io.TextIOWrapper(file, encoding, "replace")
-        while block := text.read(_BLOCK):
-            yield without_escapes(block + text.readline(_BLOCK))
 
 
 def line_at(block: str, position: int) -> str:
@@ -50,21 +36,18 @@ class Log:
 
     def blocks(self) -> Iterator[str]:
         for path in self.paths:
-            yield from text_blocks(path)
+            yield from map(without_escapes, read_blocks(path))
 
     def last_lines(self) -> Iterator[str]:
         """The end of each part, where a failing command says why."""
         for path in self.paths:
-            tail = ""
-            for block in text_blocks(path, _TAIL_BYTES):
-                tail = (tail + block)[-_TAIL_BYTES:]
-            yield from filter(str.strip, tail.split("\n"))
+            yield from filter(str.strip, without_escapes(read_tail(path)).split("\n"))
 
     def contains(self, text: str) -> bool:
         for path in self.paths:
             carried = ""
-            for block in text_blocks(path):
-                block = carried + block
+            for block in read_blocks(path):
+                block = carried + without_escapes(block)
                 if text in block:
                     return True
                 carried = block[-len(text) :]
@@ -89,12 +72,15 @@ class Log:
         self._gather(cwd)
 
     def _gather(self, cwd: Path) -> None:
-        with self.output.open("ab") as log:
+        """The files take the output's encoding, since the report reads the whole as one log."""
+        with self.output.open("ab") as log, open_log(self.output) as output:
+            encoding = output.encoding.removesuffix("-sig")
+            if encoding in ("utf-16", "utf-32"):  # these would write a mark with every block
+                encoding += "-le" if output.buffer.read(1) == b"\xff" else "-be"
             for path in self.files:
-                name = path.relative_to(cwd)
-                log.write(f"\n==> {name} <==\n".encode(errors="replace"))
-                with path.open("rb") as file:
-                    if encoding_of(file.peek(64)).startswith("utf-8"):
-                        shutil.copyfileobj(file, log, _BLOCK)
+                log.write(f"\n==> {path.relative_to(cwd)} <==\n".encode(encoding, "replace"))
+                with open_log(path) as file:
+                    if is_utf8(file) and is_utf8(output):
+                        shutil.copyfileobj(file.buffer, log)
                     else:
-                        log.writelines(block.encode() for block in text_blocks(path))
+                        log.writelines(block.encode(encoding) for block in read_blocks(path))

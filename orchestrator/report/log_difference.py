@@ -31,31 +31,31 @@ def side_by_side(
     first = _first_difference(good, bad)
     if first:
         yield SideBySide("The logs at their first difference", *files, first)
-    bad_place, decided = _place_of(actual, bad)
-    already_shown = any(row.bad and row.bad.number == bad_place.line for row in first)
+    in_bad = _place_of(actual, bad)
+    decided = in_bad.found
+    already_shown = any(row.bad and row.bad.number == in_bad.line for row in first)
     if first and actual and (already_shown or not decided):
         return
-    good_place, _ = _place_of(expected if decided else None, good)
-    sides = (good, good_place), (bad, bad_place)
+    in_good = _place_of(expected if decided else None, good)
     before = _BEFORE if decided else _END
-    rows = _aligned(*(logs.lines_before(path, place, before) for path, place in sides))
-    rows += _aligned(*(_take(logs.lines_from(path, place, MIB), _AFTER) for path, place in sides))
+    rows = _aligned(in_good.before[-before:], in_bad.before[-before:])
+    rows += _aligned(_take(in_good.after, _AFTER), _take(in_bad.after, _AFTER))
     if not set(rows) <= set(first):
         yield SideBySide(
             "The line that decided" if decided else "The ends of the logs", *files, rows
         )
 
 
-def _place_of(text: str | None, log: Path) -> tuple[logs.Place, bool]:
+def _place_of(text: str | None, log: Path) -> logs.Place:
     """A check words its finding in its own way, but ends with the figure that it read."""
-    place, found = logs.find(log, text)
-    if not found and (figure := re.search(r"\d+\.\d{3,8}(?=\d*$)", text or "")):
+    place = logs.find(log, text)
+    if not place.found and (figure := re.search(r"\d+\.\d{3,8}(?=\d*$)", text or "")):
         return logs.find(log, figure[0])
-    return place, found
+    return place
 
 
 def _first_difference(good_log: Path, bad_log: Path) -> list[LogPair]:
-    good, bad = (logs.lines_from(path, logs.START, _SCANNED_BYTES) for path in (good_log, bad_log))
+    good, bad = (logs.first_lines(path, _SCANNED_BYTES) for path in (good_log, bad_log))
     good_ahead, bad_ahead = deque(_take(good, _LOOK_AHEAD)), deque(_take(bad, _LOOK_AHEAD))
     before: deque[LogPair] = deque(maxlen=_BEFORE)
     for _ in range(_SCANNED_LINES):

@@ -1,11 +1,16 @@
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.text import parse_json, read_lines, read_log_lines, read_text
+from ksect.jobs.logs import GrowingLog, read_log_lines
+from ksect.jobs.text import parse_json, read_bytes, read_lines, read_text
 
+ENCODINGS = ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]
 LINES = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n\ufeff")))
 
 
@@ -22,17 +27,59 @@ def test_every_encoding_and_line_end_reads_the_same(tmp_path_factory, lines, enc
     assert read_text(path) == "".join(line + "\n" for line in lines)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf16_needs_no_mark(tmp_path, encoding):
-    (tmp_path / "a").write_bytes("one\ntwo\n".encode(encoding))
-    assert list(read_lines(tmp_path / "a")) == ["one", "two"]
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_either_byte_order_is_read_with_or_without_a_mark(tmp_path, encoding, mark):
+    path = tmp_path / "a"
+    path.write_bytes(f"{mark}one\r\ncafé\n".encode(encoding))
+    assert list(read_lines(path)) == list(read_log_lines(path)) == ["one", "café"]
+    assert read_text(path) == "one\ncafé\n"
+    assert read_bytes(path) == "one\r\ncafé\n".encode()
 
 
 @pytest.mark.parametrize("read", [read_text, lambda path: list(read_lines(path))])
-def test_a_byte_that_is_not_utf8_is_named_with_its_line(tmp_path, read):
-    (tmp_path / "a").write_bytes(b"fine\ncaf\xe9\n")
-    with pytest.raises(KsectError, match="a:2: byte 0xe9 is not UTF-8"):
+@pytest.mark.parametrize(("end", "line"), [(b"\n", 2), (b"\r", 2), (b"\n", 5000), (b"\r\n", 5000)])
+def test_a_byte_that_is_not_utf8_is_named_with_its_line(tmp_path, read, end, line):
+    (tmp_path / "a").write_bytes((b"fine" + end) * (line - 1) + b"caf\xe9" + end)
+    with pytest.raises(KsectError, match=f"a:{line}: byte 0xe9 is not UTF-8; save the file as"):
         read(tmp_path / "a")
+
+
+@pytest.mark.parametrize("read", [read_text, read_bytes, lambda path: list(read_lines(path))])
+def test_damaged_utf16_is_named_with_its_line(tmp_path, read):
+    (tmp_path / "a").write_bytes("one\ntwo".encode("utf-16") + b"!")
+    with pytest.raises(KsectError, match=r"a:2: byte 0x21 is not UTF-16.*; save the file as"):
+        read(tmp_path / "a")
+
+
+def test_bytes_in_another_encoding_stay(tmp_path):
+    (tmp_path / "a").write_bytes(b"\xef\xbb\xbfcaf\xe9\r\n")
+    assert read_bytes(tmp_path / "a") == b"caf\xe9\r\n"
+
+
+@pytest.mark.parametrize("read", [read_text, lambda path: "".join(read_lines(path))])
+def test_a_pipe_is_read(read):
+    out, into = os.pipe()
+    with open(out, "rb"):
+        with open(into, "wb") as pipe:
+            pipe.write("café".encode("utf-16"))
+        assert read(Path(f"/dev/fd/{out}")) == "café"
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_log_that_grows_by_single_bytes_gives_whole_lines(tmp_path, encoding, mark):
+    lines = ["a first line that is long enough to tell", "loss \u22122.5 🙂", "10%", "done"]
+    text = "{}\n\x1b[1m{}\r\n{}\r{}\nunfinished".format(*lines)
+    log, seen = GrowingLog(tmp_path / "a"), []
+    with (tmp_path / "a").open("wb", buffering=0) as file:
+        for byte in (mark + text).encode(encoding):
+            file.write(bytes([byte]))
+            assert not log.was_rewritten()
+            seen += filter(None, log.new_lines())
+    assert seen == lines
+    (tmp_path / "a").write_bytes(b"another run\n" * 100)
+    assert log.was_rewritten()
 
 
 def test_a_log_may_hold_anything(tmp_path):

@@ -6,12 +6,13 @@ from itertools import islice
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.logs import read_log_lines
 from ksect.jobs.parity.metrics.curves import DATA_STYLES, Curves, Reading, listing
 from ksect.jobs.parity.metrics.documents import check_record, from_document
 from ksect.jobs.parity.metrics.model import MetricOptions
 from ksect.jobs.parity.metrics.stream import Stream
 from ksect.jobs.parity.text_file import refuse_unless_text
-from ksect.jobs.text import parse_json, read_json, read_log_lines
+from ksect.jobs.text import parse_json, read_json
 
 _JSON_LINES = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv")

@@ -1,6 +1,5 @@
 """Follow a running trial's output, to stop it at the first step that diverges."""
 
-import re
 from contextlib import suppress
 
 from ksect.jobs.errors import KsectError
@@ -10,7 +9,6 @@ from ksect.jobs.parity.metrics.model import Divergence, MetricOptions
 from ksect.jobs.parity.metrics.names import UNNAMED
 from ksect.jobs.parity.metrics.pairing import Wanted, alike, wanted_metrics
 from ksect.jobs.parity.metrics.stream import Stream
-from ksect.jobs.text import without_escapes
 
 
 class DivergenceWatch:
@@ -32,11 +30,10 @@ class DivergenceWatch:
         self._steps: dict[str, list[int]] = {}  # of the reference, sorted when first needed
 
     def feed(self, line: str) -> Divergence | None:
-        """Take the stream's next whole line, with or without its end."""
+        """Take the stream's next whole line, without its end and colours."""
         found = None
-        for piece in re.split("[\r\n]", line) if "\r" in line else [line.removesuffix("\n")]:
-            for reading in self._stream.read(without_escapes(piece)):
-                found = found or self._judge(reading)
+        for reading in self._stream.read(line):
+            found = found or self._judge(reading)
         return found
 
     def _judge(self, reading: Reading) -> Divergence | None:

@@ -33,6 +33,13 @@ def log_of(tmp_path):
         b" 10%\r100%\rloss: 2.5\rdone\n",
         b"\xff\x00\xfe junk\n[rank0]: loss: 2.5\ndone\n",
         "loss: 2.5\r\ndone\r\n".encode("utf-16"),
+        "loss: 2.5\r\ndone\r\n".encode("utf-16-be"),
+        "loss: 2.5\r\ndone\r\n".encode("utf-32"),
+        # Zeros at the start do not make these UTF-16 or UTF-32.
+        pytest.param(b"\0" * 5000 + b"\nloss: 2.5\ndone\n", id="truncated while open"),
+        b"\0loss: 2.5\ndone\n",
+        b"\0\0\0loss: 2.5\ndone\n",
+        b".\0./a\0\nloss: 2.5\ndone\n",
     ],
 )
 def test_logs_as_programs_write_them(log_of, content):
@@ -40,6 +47,16 @@ def test_logs_as_programs_write_them(log_of, content):
     assert check_contains("loss: 2.5\ndone", log) is None
     assert check_contains("loss: 2.6", log).actual.endswith("loss: 2.5")
     assert log.line_matching("^done$") == "done"
+
+
+@pytest.mark.parametrize("of_file", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("of_output", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-be"])
+def test_gathered_files_are_one_log_whatever_their_encodings(tmp_path, of_output, of_file):
+    (tmp_path / "output").write_bytes("\ufeffstarted\n".encode(of_output))
+    (tmp_path / "rank0").write_bytes("loss ≈ 2.5\n".encode(of_file))
+    with Log(tmp_path / "output", [tmp_path / "rank0"]).gathered(tmp_path):
+        pass
+    assert list(Log(tmp_path / "output").last_lines()) == ["started", "==> rank0 <==", "loss ≈ 2.5"]
 
 
 def test_text_is_found_across_blocks_in_little_memory(log_of):

@@ -79,6 +79,18 @@ def test_a_line_on_one_side_is_a_difference_and_the_deciding_line_follows(tmp_pa
     }
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_log_is_shown_in_the_encoding_in_which_it_was_judged(tmp_path, encoding):
+    steps = "the same in both logs, for more than one block\r\n" * 30_000
+    good = f"{steps}loss ≈ 1.0\r\ndone\r\n".encode(encoding)
+    bad = f"fusing\r\n{steps}loss ≈ 1.5\r\ndone\r\n".encode(encoding)
+    assert compare(tmp_path, good, bad, "loss ≈ 1.0", "loss ≈ 1.5") == {
+        FIRST: [(None, (1, "fusing"))],
+        "The line that decided": [((30_001, "loss ≈ 1.0"), (30_002, "loss ≈ 1.5"))],
+    }
+    assert last_lines(tmp_path / "bad", 2) == ["loss ≈ 1.5", "done"]
+
+
 def test_the_deciding_line_is_found_by_a_checks_figure(tmp_path):
     good = b"loss 2.000\n" + b"wait\n" * 9 + b"step 2 loss 1.2340\n"
     bad = b"loss 2.001\n" + b"wait\n" * 9 + b"step 2 loss 1.9870\n"
@@ -99,6 +111,7 @@ def test_a_log_that_stops_early_or_is_empty(tmp_path):
     assert compare(tmp_path, b"a\nb\n", b"a\n") == {FIRST: [((2, "b"), None)]}
     assert compare(tmp_path, b"a\n", b"a\n") == {"The ends of the logs": []}
     assert compare(tmp_path, b"", b"") == {}
+    assert last_lines(tmp_path / "missing", 2) == []
 
 
 def test_huge_logs_cost_little_memory(tmp_path):

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from ksect.jobs.logs import GrowingLog
 from ksect.jobs.parity.metrics.compare import compare_curves
 from ksect.jobs.parity.metrics.model import MetricOptions
 from ksect.jobs.parity.metrics.read import read_curves
@@ -18,9 +19,10 @@ STYLES = {
 }
 
 
-def first_report(reference, text, options):
+def first_report(folder, reference, text, options):
+    log = GrowingLog(write(folder, "running", text))
     watch = DivergenceWatch(reference, options)
-    return next(filter(None, map(watch.feed, text.split("\n"))), None)
+    return next(filter(None, map(watch.feed, log.new_lines())), None)
 
 
 def lines(style, losses):
@@ -40,8 +42,8 @@ def lines(style, losses):
 def test_it_stops_at_the_first_step_that_diverges(tmp_path, reference, style):
     options = MetricOptions(atol=0.1)
     curves = read_curves([write(tmp_path, "a", reference)], options)
-    assert first_report(curves, lines(style, [4.0, 3.05, 2.0, 1.0]), options) is None
-    found = first_report(curves, lines(style, [4.0, 3.05, 2.5]), options)
+    assert first_report(tmp_path, curves, lines(style, [4.0, 3.05, 2.0, 1.0]), options) is None
+    found = first_report(tmp_path, curves, lines(style, [4.0, 3.05, 2.5]), options)
     assert (found.step, found.a, found.b) == (3, 2.0, 2.5)
 
 
@@ -79,7 +81,7 @@ def test_it_reports_nothing_that_the_finished_logs_would_not(tmp_path):
             for texts in (a, b)
         )
         for stream in b:
-            if found := first_report(reference, stream, options):
+            if found := first_report(tmp_path, reference, stream, options):
                 reports += 1
                 final = compare_curves(reference, run, options).first_divergence
                 assert final
