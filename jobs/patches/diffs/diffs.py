@@ -1,6 +1,5 @@
 """A folder or glob of diff files, which ksect applies."""
 
-import codecs
 import glob
 import os
 import re
@@ -10,7 +9,6 @@ from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
-from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import natural_order, reading
 from ksect.jobs.patches.base import PatchList, StagedList, Staging
@@ -19,7 +17,7 @@ from ksect.jobs.patches.diffs.placement import Placer, SourceFiles
 from ksect.jobs.patches.diffs.requires import LazyRequires, find_requires
 from ksect.jobs.patches.diffs.unified import FileDiff, MalformedDiff, parse
 from ksect.jobs.shipping.bundle import Bundle, bytes_item, short_digest
-from ksect.jobs.text import encoding_of, open_bytes
+from ksect.jobs.text import read_bytes
 
 # A longer list loads at once, and the rest of it is checked before it is shipped.
 _CHECKED_ON_LOADING = 250
@@ -142,18 +140,7 @@ def _as_first_written(path: Path) -> bytes:
     """
     if path.exists() and not path.is_file() and not path.is_dir():
         raise KsectError(f"{path}: is not a regular file")
-    with open_bytes(path) as file:
-        if os.fstat(file.fileno()).st_size > limits.TEXT_FILE_BYTES:
-            limit = limits.TEXT_FILE_BYTES // limits.MIB
-            raise KsectError(f"{path}: larger than the limit of {limit} MiB")
-        data = file.read()
-    encoding = encoding_of(data[:64])
-    if encoding != "utf-8-sig":
-        try:
-            data = data.decode(encoding).encode()
-        except UnicodeError as error:
-            raise KsectError(f"{path}: starts as {encoding} but is not: {error}") from None
-    data = data.removeprefix(codecs.BOM_UTF8)
+    data = read_bytes(path)
     if b"\n" not in data:
         return data.replace(b"\r", b"\n")
     # In a diff of CRLF files only the hunks have CRs, and those must stay.
