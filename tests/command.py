@@ -32,7 +32,7 @@ class Run:
 def start_ksect(*arguments, cwd=None, env=None, **options):
     inherited = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     return subprocess.Popen(
-        [BIN / "ksect", *map(str, arguments)],
+        ["ksect", *map(str, arguments)],
         cwd=cwd,
         env=inherited | QUIET | (env or {}),
         stdin=subprocess.DEVNULL,

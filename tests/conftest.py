@@ -2,9 +2,11 @@
 
 import json
 import os
+import shlex
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -39,10 +41,21 @@ def shared_ray():
 
 
 @pytest.fixture(scope="session")
-def ksect_cli(shared_ray, tmp_path_factory):
-    """Runs on the shared Ray. For a private one, or none, use `run_ksect`."""
+def without_ray(tmp_path_factory):
+    """The environment in which `ksect` has its workers in its own process."""
+    command = tmp_path_factory.mktemp("bin") / "ksect"
+    script = Path(__file__).with_name("in_process.py")
+    command.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(script)])} "$@"\n')
+    command.chmod(0o755)
+    return {"PATH": f"{command.parent}{os.pathsep}{QUIET['PATH']}"}
 
-    def run(*arguments, env=None, **options):
-        return run_ksect(*arguments, env=shared_ray | (env or {}), **options)
 
-    return partial(run, cwd=tmp_path_factory.mktemp("cwd"))
+@pytest.fixture(scope="session")
+def ksect_cli(without_ray, tmp_path_factory):
+    return partial(run_ksect, env=without_ray, cwd=tmp_path_factory.mktemp("cwd"))
+
+
+@pytest.fixture(scope="session")
+def ksect_on_ray(shared_ray, tmp_path_factory):
+    """For what only Ray shows. For a private Ray, use `run_ksect`."""
+    return partial(run_ksect, env=shared_ray, cwd=tmp_path_factory.mktemp("cwd"))

@@ -46,13 +46,13 @@ def run_page(page, folder, env):
     return [int(line) for line in (folder / "statuses").read_text().split()], done.stdout
 
 
-def test_a_first_bisection(tmp_path, shared_ray):
-    statuses, output = run_page("docs/first-bisection.md", tmp_path, shared_ray)
+def test_a_first_bisection(tmp_path, without_ray):
+    statuses, output = run_page("docs/first-bisection.md", tmp_path, without_ray)
     assert statuses == [0, 0, 0]
     assert blocks("docs/first-bisection.md", "text")[0] in output
 
 
-def test_moving_from_git_bisect(tmp_path, shared_ray):
+def test_moving_from_git_bisect(tmp_path, without_ray):
     run_git(tmp_path, "init", "-q", "-b", "main")
     for number in range(3):
         (tmp_path / "value").write_text(str(number))
@@ -61,7 +61,7 @@ def test_moving_from_git_bisect(tmp_path, shared_ray):
     run_git(tmp_path, "tag", "v1", "HEAD~2")
     (tmp_path / "check.sh").write_text("#!/bin/sh\ngrep -q 0 value\n")
     (tmp_path / "check.sh").chmod(0o755)
-    statuses, output = run_page("docs/migrating.md", tmp_path, shared_ray)
+    statuses, output = run_page("docs/migrating.md", tmp_path, without_ray)
     assert statuses == [0]
     assert run_git(tmp_path, "rev-parse", "HEAD~") in output
     assert re.search(r"^  Subject +Count$", output, re.M)
@@ -103,8 +103,8 @@ def files(tmp_path):
         ("configs/README.md", {0, 1, 3}),
     ],
 )
-def test_a_reference_page(files, shared_ray, page, expected):
-    assert set(run_page(page, files, shared_ray)[0]) == expected
+def test_a_reference_page(files, without_ray, page, expected):
+    assert run_page(page, files, without_ray)[0] == expected
 
 
 def test_the_python_page(files, shared_ray):

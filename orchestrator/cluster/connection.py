@@ -61,7 +61,8 @@ def runs_privately(address: str | None) -> bool:
 
 
 def _program_has_ray() -> bool:
-    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+    ray = sys.modules.get("ray")
+    return ray is not None and bool(ray.is_initialized())
 
 
 def _join(address: str, stack: ExitStack) -> Connection:

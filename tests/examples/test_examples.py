@@ -1,4 +1,4 @@
-"""Every example under configs/ gives, on real actors, the answer that its README promises."""
+"""Every example under configs/ gives the answer that its README promises."""
 
 from pathlib import Path
 
@@ -12,10 +12,10 @@ SAVE = "'minitron.training.save_checkpoint'"
 
 @pytest.fixture
 def example(ksect_cli, tmp_path):
-    def run(command, config, *options, status=0):
+    def run(command, config, *options, status=0, ksect=ksect_cli):
         # Two workers waste few trials, which matters where each one imports torch.
-        options = (*options, "--workers", "2", "--out", tmp_path / "run", "--json")
-        finished = ksect_cli(command, CONFIGS / config, *options, cwd=tmp_path)
+        options = (*options, "--workers", "2", "--json")
+        finished = ksect(command, CONFIGS / config, *options, cwd=tmp_path)
         assert finished.returncode == status, finished.stdout + finished.stderr
         return finished.json
 
@@ -27,11 +27,17 @@ def culprits(result):
     return {tuple(culprit["patches"]): culprit["failure"] for culprit in result["culprits"]}
 
 
-@pytest.mark.parametrize("config", ["gpt2/bisect.yaml", "gpt2/checkpoint.yaml"])
-def test_gpt2_loses_dropout_after_its_first_validation(example, config):
-    result = example("bisect", config)
+def test_gpt2_loses_dropout_after_its_first_validation(example, ksect_on_ray):
+    result = example("bisect", "gpt2/bisect.yaml", ksect=ksect_on_ray)
     assert culprits(result) == {("31-hoist-train-mode.patch",): "mismatch"}
     assert result["remove"] == ["31-hoist-train-mode.patch"]
+
+
+@pytest.mark.parametrize(("patches", "status"), [("--without", 0), ("--only", 1)])
+def test_gpt2_saves_other_weights_for_the_same_patch(example, patches, status):
+    options = patches, "31-hoist-train-mode.patch"
+    result = example("test", "gpt2/checkpoint.yaml", *options, status=status)
+    assert result["failure"] == [None, "mismatch"][status]
 
 
 def test_rounding_the_experts_changes_the_drafts(example):

@@ -75,8 +75,7 @@ def test_a_node_that_fails_what_others_pass_is_named_and_no_patch_is(cluster):
     left, right = cluster.workers
     job = Bisection(cluster.network, extra=f'[ "$host" != {right.name} ] || exit 1')
     run = finish(job.start(cluster.head))
-    assert [culprit["patches"] for culprit in run.json["culprits"]] in ([], [[job.culprit]])
-    assert run.json["status"] in ("found", "inconclusive")
+    assert (run.returncode, run.json["status"], run.json["culprits"]) == (3, "inconclusive", [])
     named = [note for note in run.json["notes"] if "that other nodes passed" in note]
     assert len(named) == 1, run.json["notes"]
     assert right.node_name in named[0]

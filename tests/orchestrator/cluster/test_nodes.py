@@ -163,7 +163,7 @@ def test_a_node_with_another_ksect_or_none_is_named_before_any_trial(cluster):
     with (builds / "other/ksect/jobs/errors.py").open("a") as file:
         file.write("# another build\n")
     (builds / "none").mkdir()
-    hide = "import sys\nif 'node.py' not in sys.argv[0]: sys.modules['ksect'] = None\n"
+    hide = "import sys\nif 'node.py' not in sys.orig_argv[1]: sys.modules['ksect'] = None\n"
     (builds / "none/sitecustomize.py").write_text(hide)
     for name in ("other", "none"):
         cluster.spare(name).start_node("--cpus", 1, env={"PYTHONPATH": str(builds / name)})

@@ -1,4 +1,4 @@
-"""Bisections on real actors, through the command."""
+"""Bisections through the command."""
 
 import json
 import os
@@ -169,10 +169,10 @@ def test_a_fixed_port_is_explained_and_never_a_verdict(tmp_path, ksect_cli):
     assert any("KSECT_PORT" in note for note in result["notes"])
 
 
-def test_trials_have_their_own_names_and_the_same_threads(tmp_path, ksect_cli):
+def test_trials_have_their_own_names_and_the_same_threads(tmp_path, ksect_on_ray):
     command = f"echo $KSECT_TRIAL $OMP_NUM_THREADS; env | grep ^RAY_; ! {has('p1')}"
     config = list_project(tmp_path, command, size=3, resources={"cpu": 2})
-    ksect_cli("bisect", config, "--out", tmp_path / "run")
+    ksect_on_ray("bisect", config, "--out", tmp_path / "run")
     numbers = [record["trial"] for record in finished(tmp_path / "run")]
     logs = [(tmp_path / f"run/trials/{n:04d}/test.log").read_text().split() for n in numbers]
     assert max(Counter(name for name, _ in logs).values()) == 1

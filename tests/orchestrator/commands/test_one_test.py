@@ -46,10 +46,10 @@ def test_a_baseline_reference_runs_beside_the_test(tmp_path, ksect_cli):
     assert not list(Path(tmp_path / "work").iterdir())
 
 
-def test_a_report_made_in_another_shell_still_hides_the_runs_secrets(tmp_path):
+def test_a_report_made_in_another_shell_still_hides_the_runs_secrets(tmp_path, without_ray):
     config = list_project(tmp_path, "echo logged in with $MY_TOKEN; false")
     env = {"MY_TOKEN": "printed-0123456789", "OTHER_TOKEN": "unprinted-0123456789"}
-    run_ksect("test", config, "--out", tmp_path / "run", env=env)
+    run_ksect("test", config, "--out", tmp_path / "run", env=without_ray | env)
     run = run_ksect("report", tmp_path / "run")
     assert "logged in with [redacted]" in run.stdout
     assert "0123456789" not in (tmp_path / "run" / "report.html").read_text()

@@ -1,7 +1,9 @@
 """Run folders that a release wrote, which every later one must open. Never rewrite them."""
 
 import json
+import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -34,16 +36,25 @@ def holds(now, stored):
     return now == stored
 
 
+def words_of(report):
+    """Its words and numbers, with how often each stands, but not its markup or its style."""
+    text = re.sub(r"(?s)<style.*?</style>|</?\w+|\w+=\"", " ", report)
+    return Counter(re.findall(r"\w+", text))
+
+
 @pytest.mark.parametrize("name", ["found", "halted", "sweep"])
 def test_reports_are_made_again_without_the_source(project, name):
     stored = json.loads((project / name / "result.json").read_text())
     reports = [path for report in REPORTS for path in (project / name).rglob(report)]
+    written = {path: path.read_text() for path in reports}
     for path in reports:
         path.unlink()
     shutil.rmtree(project / "src")
     assert holds(run_ksect("report", project / name, "--json").json, stored)
     assert reports
-    assert all(path.stat().st_size for path in reports)
+    for path, old in written.items():
+        lost = words_of(old.replace(WRITTEN_IN, str(project))) - words_of(path.read_text())
+        assert not lost, path
 
 
 def test_a_finished_run_gives_its_answer_with_no_new_trial(project):

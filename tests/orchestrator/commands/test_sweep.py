@@ -1,4 +1,4 @@
-"""Sweeps on real actors and tasks."""
+"""Sweeps through the command."""
 
 import json
 
@@ -25,7 +25,7 @@ def curves(*b):
     return {"name": "curves", "kind": "metrics", "a": "a.log", "matrix": {"b": list(b)}}
 
 
-def test_jobs_share_the_workers_and_an_error_stops_no_other(tmp_path, ksect_cli):
+def test_jobs_share_the_workers_and_an_error_stops_no_other(tmp_path, ksect_on_ray):
     sweep = write_sweep(
         tmp_path,
         bisections("p3", "p12", "none"),
@@ -34,7 +34,7 @@ def test_jobs_share_the_workers_and_an_error_stops_no_other(tmp_path, ksect_cli)
         {"kind": "test", "config": "bisect.yaml", "test.env.BAD": "p3", "without": ["p3"]},
         curves("a.log", "b.log", "gone.log"),
     )
-    run = ksect_cli("sweep", sweep, "--json", "--out", tmp_path / "run")
+    run = ksect_on_ray("sweep", sweep, "--json", "--out", tmp_path / "run")
     rows = run.json["jobs"]
     assert [row["status"] for row in rows] == [
         *("found", "found", "no_failure", "error", "error", "pass"),
@@ -95,9 +95,9 @@ def test_secrets_stay_out_of_results_and_reports(tmp_path, ksect_cli):
     assert not [text for text in (*texts, run.stdout, run.stderr) if secret in text]
 
 
-def test_a_broken_file_whose_name_is_not_utf8_keeps_its_message(tmp_path, ksect_cli):
+def test_a_broken_file_whose_name_is_not_utf8_keeps_its_message(tmp_path, ksect_on_ray):
     (tmp_path / "caf\udce9.safetensors").touch()
     job = {"kind": "inspect", "matrix": {"path": [{"glob": "caf*"}, "x" * 300]}}
-    rows = ksect_cli("sweep", write_sweep(tmp_path, job), "--json").json["jobs"]
+    rows = ksect_on_ray("sweep", write_sweep(tmp_path, job), "--json").json["jobs"]
     assert "caf\\udce9.safetensors: the file is empty" in rows[0]["result"]["message"]
     assert "too long" in rows[1]["result"]["message"]

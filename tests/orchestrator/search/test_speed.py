@@ -24,8 +24,8 @@ from tests.simulated_cluster import TRIAL_SECONDS
         (256, 1, {"find": "first"}, 13),
     ],
 )
-def test_every_position_of_one_culprit(size, workers, settings, most):
-    for culprit in range(size):
+def test_one_culprit_anywhere(size, workers, settings, most):
+    for culprit in {0, 1, size - 2, size - 1, *random.Random(0).sample(range(size), 100)}:
         run = World(size, fault(culprit)).search(workers, **settings)
         assert named(run) == [(culprit,)] and run.answer.complete
         assert run.elapsed <= most

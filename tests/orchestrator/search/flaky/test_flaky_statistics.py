@@ -1,4 +1,4 @@
-"""Small samples of what tests/benchmarks/flaky.py measures in full."""
+"""Small samples of what tests/benchmarks/flaky.py measures in full. They are seeded."""
 
 import random
 import statistics
@@ -6,7 +6,7 @@ import statistics
 import pytest
 
 from ksect.jobs.subsets import subset_of
-from tests.benchmarks.flaky import NOISY_ROWS, Row, at_most, run_cases
+from tests.benchmarks.flaky import NOISY_ROWS, Row, run_cases
 from tests.orchestrator.search.flaky.noise import MAX_TRIALS, search
 from tests.orchestrator.search.world import World, fault, named
 
@@ -16,7 +16,7 @@ def test_trial_times_and_wrong_answers(row):
     cases = run_cases(row, 30)
     times = [case.run.elapsed for case in cases]
     assert statistics.mean(times) - 2 * statistics.stdev(times) / len(times) ** 0.5 <= row.goal
-    assert at_most(0.01, sum(case.wrong for case in cases), len(cases))
+    assert sum(case.wrong for case in cases) == 0
 
 
 @pytest.mark.parametrize(
@@ -27,9 +27,9 @@ def test_trial_times_and_wrong_answers(row):
     ],
     ids=lambda row: row.name,
 )
-def test_innocent_patches_are_rarely_named(row):
+def test_innocent_patches_are_not_named(row):
     cases = run_cases(row, 20)
-    assert at_most(0.01, sum(case.innocent for case in cases), len(cases))
+    assert sum(case.innocent for case in cases) == 0
 
 
 def test_random_lists_end_with_the_truth():
@@ -48,7 +48,7 @@ def test_random_lists_end_with_the_truth():
         wrong += bool(blamed & ~world.guilty or rest_fails or answer.status == "no_failure")
         assert run.trials < MAX_TRIALS, world
         assert answer.complete or answer.suspects, world
-    assert at_most(0.01, wrong, count)
+    assert wrong == 0
 
 
 def test_a_long_list_on_many_workers():
