@@ -3,8 +3,8 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -172,7 +172,8 @@ def compare_metrics(
 def _check(kind: str, out: StrPath | None, address: str | None, **arguments: Any) -> Result:
     """A check called from Python keeps a run folder only if it is given one."""
     options = RunOptions(_path(out), address=address)
-    return run_check(check_request(kind, arguments), options, Unwatched(), save=out is not None)
+    request = check_request(kind, arguments, overrides=(), workers=None)
+    return run_check(request, options, Unwatched(), save=out is not None)
 
 
 def _start(request: Request, options: RunOptions, progress: bool) -> Result:
@@ -182,13 +183,8 @@ def _start(request: Request, options: RunOptions, progress: bool) -> Result:
         return start_run(request, options, watcher)
 
 
-@contextmanager
-def _watcher(progress: bool) -> Iterator[Watcher]:
-    if progress:
-        with watch(sys.stderr) as watcher:
-            yield watcher
-    else:
-        yield Unwatched()
+def _watcher(progress: bool) -> AbstractContextManager[Watcher]:
+    return watch(sys.stderr) if progress else nullcontext(Unwatched())
 
 
 def _assignments(overrides: Mapping[str, Any] | None, workers: int | None) -> list[str]:

@@ -5,18 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ksect.jobs.parity.check import BASELINE
+from ksect.jobs.parity.metrics.check import ExpectedMetrics
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
 from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.expect.curves_check import CurvesCheck
-from ksect.jobs.trial.expect.mismatch import Mismatch
+from ksect.jobs.trial.expect.mismatch import FailedCheck
 from ksect.jobs.trial.expect.output_check import OutputCheck
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.report import TEST_LOG, Coverage, TrialReport
-from ksect.jobs.trial.settings import BASELINE, BuildSettings, ExpectedMetrics
+from ksect.jobs.trial.settings import BuildSettings
 from ksect.jobs.trial.spec import JobSpec, TrialSpec
-from ksect.jobs.trial.values import format_duration
+from ksect.jobs.values import format_duration
 from ksect.jobs.wording import shortened
 
 _DECLINED = 125
@@ -58,10 +60,8 @@ class Judge:
         self._outputs, self._folder = outputs, folder
         self._metrics: CurvesCheck | None = None
         self._checks: list[OutputCheck | CurvesCheck] = []
-        for kind, options in job.expect.checks().items():
+        for kind, options in job.expect.checks_on_node(files).items():
             shipped = files.get(f"{kind}.reference")
-            if data := files.get(f"{kind}.data"):
-                options = options.model_copy(update={"data": data})
             if isinstance(options, ExpectedMetrics):
                 self._metrics = CurvesCheck(options, shipped, outputs, folder, control, self._log)
                 self._checks.append(self._metrics)
@@ -130,7 +130,7 @@ class Judge:
                     hints.append(f"The test {crash.description}")
         return _mismatch_report(mismatch, *hints)
 
-    def _first_mismatch(self, log: Log) -> Mismatch | None:
+    def _first_mismatch(self, log: Log) -> FailedCheck | None:
         """What needs the baseline comes last, so that a trial that fails anyway does not wait."""
         missing = [check.find_output() for check in self._checks]
         wanted = self._job.expect.contains
@@ -154,7 +154,7 @@ class Judge:
         return Log(self._folder / TEST_LOG, self._outputs.matching(self._job.test.log))
 
 
-def _mismatch_report(mismatch: Mismatch, *hints: str) -> TrialReport:
+def _mismatch_report(mismatch: FailedCheck, *hints: str) -> TrialReport:
     return TrialReport(
         verdict="bad",
         failure="mismatch",

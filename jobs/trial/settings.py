@@ -1,65 +1,50 @@
 """The `build`, `test` and `expect` sections of a config."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, create_model, field_validator
 
+from ksect.jobs import values
 from ksect.jobs.errors import KsectError
-from ksect.jobs.model import Settings, resolve_path
-from ksect.jobs.parity.checkpoints.model import CheckpointOptions
-from ksect.jobs.parity.drafts.model import DraftOptions
-from ksect.jobs.parity.metrics.model import MetricOptions
-from ksect.jobs.parity.registry import comparison
-from ksect.jobs.parity.tokenizers.model import TokenizerOptions, is_hub_name
-from ksect.jobs.text import read_json
-from ksect.jobs.trial.values import (
-    Command,
-    Duration,
-    Folder,
-    Output,
-    Pattern,
-    VariableName,
-    Word,
-    check_output,
-    leads_out,
-)
-
-BASELINE = "baseline"
+from ksect.jobs.model import Settings
+from ksect.jobs.parity.check import BASELINE, Expected
+from ksect.jobs.parity.registry import expect_keys
 
 
 class BuildSettings(Settings):
     """Runs in the workspace's root, after any diffs are applied."""
 
-    command: Command
+    command: values.Command
     """A string runs in bash; a list runs as is."""
-    log: Output | None = None
+    log: values.Output | None = None
     """A file or glob, from the workspace's root, that is read beside the command's own output."""
-    fail_pattern: Pattern | None = None
+    fail_pattern: values.Pattern | None = None
     """A regular expression. A line of the log that it matches fails the build, even on exit 0."""
-    timeout: Duration | None = None
+    timeout: values.Duration | None = None
     """Such as 90s, 10m or 1h30m. A build that takes longer fails."""
 
     @field_validator("log")
     @classmethod
     def _log_stays_inside(cls, log: str | None) -> str | None:
-        return log and check_output(log)
+        return log and values.check_output(log)
 
 
 class TestSettings(Settings):
     """The command whose ending, with `expect`, makes a trial good or bad."""
 
-    command: Command
+    command: values.Command
     """A string runs in bash; a list runs as is. Exit status 125 skips the trial."""
-    cwd: Folder = "."
+    cwd: values.Folder = "."
     """Where the command runs, from the workspace's root."""
-    env: dict[VariableName, Word] = Field(default_factory=dict)
+    env: dict[values.VariableName, values.Word] = Field(default_factory=dict)
     """Environment variables. The build gets them too."""
-    pythonpath: list[Folder] = Field(default_factory=list)
+    pythonpath: list[values.Folder] = Field(default_factory=list)
     """Folders, from the workspace's root, that Python imports from. The build gets them too."""
-    log: Output | None = None
+    log: values.Output | None = None
     """A file or glob, from `cwd`, that is read beside the command's own output."""
-    timeout: Duration | None = None
+    timeout: values.Duration | None = None
     """Such as 90s, 10m or 1h30m."""
     on_timeout: Literal["bad", "skip"] = "bad"
     """The verdict of a test that runs out of time."""
@@ -74,64 +59,12 @@ class TestSettings(Settings):
     @field_validator("log")
     @classmethod
     def _log_stays_inside(cls, log: str | None, info: ValidationInfo) -> str | None:
-        return log and check_output(log, info.data.get("cwd", "."))
+        return log and values.check_output(log, info.data.get("cwd", "."))
 
 
-def _file_reference(value: str, info: ValidationInfo) -> str:
-    return value if value == BASELINE else str(resolve_path(value, info))
-
-
-def _tokenizer_reference(value: str, info: ValidationInfo) -> str:
-    return value if is_hub_name(value, resolve_path(value, info)) else _file_reference(value, info)
-
-
-Reference = Annotated[Word, Field(min_length=1), AfterValidator(_file_reference)]
-
-
-class ExpectedMetrics(MetricOptions):
-    path: Output | None = None
-    """The file or glob, from `test.cwd`, that holds the metrics. Default: the test's log."""
-    reference: Reference
-    """A file, or `baseline`: what the test gives with no patch applied."""
-
-
-class ExpectedCheckpoint(CheckpointOptions):
-    path: Output
-    """The checkpoint that the test writes, from `test.cwd`."""
-    reference: Reference
-    """A file or folder, or `baseline`: what the test gives with no patch applied."""
-
-
-class ExpectedDrafts(DraftOptions):
-    path: Output
-    """The drafts that the test writes, from `test.cwd`."""
-    reference: Reference
-    """A file, or `baseline`: what the test gives with no patch applied."""
-
-
-class ExpectedTokenizer(TokenizerOptions):
-    path: Output
-    """The tokenizer folder that the test writes, from `test.cwd`."""
-    reference: Annotated[Word, Field(min_length=1), AfterValidator(_tokenizer_reference)]
-    """A folder, a hub name, or `baseline`: what the test gives with no patch applied."""
-
-
-Expected = ExpectedMetrics | ExpectedCheckpoint | ExpectedDrafts | ExpectedTokenizer
-
-
-class ExpectSettings(Settings):
-    """All that are given must hold."""
-
+class _Contains(Settings):
     contains: str | None = None
     """Literal text in the test's log."""
-    metrics: ExpectedMetrics | None = None
-    """Loss curves and the like agree with the reference, step by step."""
-    checkpoints: ExpectedCheckpoint | None = None
-    """A checkpoint agrees with the reference."""
-    drafts: ExpectedDrafts | None = None
-    """A speculative decoder's drafts agree with the reference."""
-    tokenizers: ExpectedTokenizer | None = None
-    """A tokenizer gives the same ids as the reference."""
 
     @field_validator("contains")
     @classmethod
@@ -140,27 +73,51 @@ class ExpectSettings(Settings):
             raise ValueError("the text is empty, so every log would contain it")
         return text and text.strip("\n")  # YAML's block scalars end in a line break
 
+
+if TYPE_CHECKING:  # the checks' keys are made at run time, and reached through `checks()`
+    _ExpectKeys = _Contains
+else:
+    _CHECK_KEYS = {
+        kind: (expected | None, Field(None, description=expected.description))
+        for kind, expected in expect_keys().items()
+    }
+    _ExpectKeys = create_model("_ExpectKeys", __base__=_Contains, **_CHECK_KEYS)
+
+
+class ExpectSettings(_ExpectKeys):
+    """All that are given must hold."""
+
     def checks(self) -> dict[str, Expected]:
         """The parity checks that are given, by kind."""
         return {kind: check for kind, check in self if isinstance(check, Expected)}
+
+    def checks_on_node(self, copies: Mapping[str, Path]) -> dict[str, Expected]:
+        """The same, but their options name a node's `copies` of `files()`."""
+        return {
+            kind: check.model_copy(update={k: copies[f"{kind}.{k}"] for k in check.option_files()})
+            for kind, check in self.checks().items()
+        }
 
     @property
     def uses_baseline(self) -> bool:
         return any(check.reference == BASELINE for check in self.checks().values())
 
     def named(self) -> dict[str, Path]:
-        """The driver's files and folders that this section names."""
-        paths = {f"{kind}.reference": Path(c.reference) for kind, c in self.checks().items()}
-        if self.tokenizers:
-            paths["tokenizers.data"] = self.tokenizers.data
-        return {name: path for name, path in paths.items() if path.is_absolute()}
+        """The driver's files and folders that this section names, as `KIND.KEY`."""
+        return {
+            f"{kind}.{key}": path
+            for kind, check in self.checks().items()
+            for key, path in {"reference": Path(check.reference), **check.option_files()}.items()
+            if path.is_absolute()
+        }
 
     def files(self) -> dict[str, Path]:
-        """What the workers need: those, and an index's shards as `checkpoints.reference/SHARD`."""
+        """What the workers need: those, and what goes with a reference as `KIND.reference/NAME`."""
         files = self.named()
-        if index := files.get("checkpoints.reference"):
-            for shard in shards_beside(index):
-                files[f"checkpoints.reference/{shard}"] = index.parent / shard
+        for kind, check in self.checks().items():
+            if reference := files.get(f"{kind}.reference"):
+                for name in check.files_beside(reference):
+                    files[f"{kind}.reference/{name}"] = reference.parent / name
         return files
 
     def check_paths(self, cwd: str) -> None:
@@ -168,31 +125,18 @@ class ExpectSettings(Settings):
         for kind, check in self.checks().items():
             try:
                 if check.path is not None:
-                    check_output(check.path, cwd)
+                    values.check_output(check.path, cwd)
             except ValueError as error:
                 raise KsectError(f"expect.{kind}.path: {error}") from None
 
     def check_files(self) -> None:
         """Raise KsectError unless every reference can be used."""
         for kind, check in self.checks().items():
+            if check.reference == BASELINE:
+                check.check_option_files()
+                continue
+            path = Path(check.reference)
             try:
-                if check.reference != BASELINE:
-                    path = Path(check.reference)
-                    comparison(kind).validate(
-                        path if path.is_absolute() else check.reference, check
-                    )
+                check.comparison().validate(path if path.is_absolute() else check.reference, check)
             except KsectError as error:
                 raise KsectError(f"expect.{kind}.reference: {error}") from None
-        if self.tokenizers and self.tokenizers.reference == BASELINE:
-            from ksect.jobs.parity.tokenizers.records import read_texts
-
-            for _ in read_texts(self.tokenizers):  # a bad record raises
-                pass
-
-
-def shards_beside(checkpoint: Path) -> list[str]:
-    """The files that a shard index names, from its folder; none for any other checkpoint."""
-    index = read_json(checkpoint) if checkpoint.suffix == ".json" else None
-    weight_map = index.get("weight_map") if isinstance(index, dict) else None
-    shards = set(map(str, weight_map.values())) if isinstance(weight_map, dict) else set()
-    return sorted(shard for shard in shards if not leads_out(shard))

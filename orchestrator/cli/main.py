@@ -3,13 +3,15 @@
 import gc
 import os
 import sys
-from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
-from ksect.orchestrator.cli import checks, tools, trials
+from ksect.jobs.parity.registry import CHECKS
+from ksect.orchestrator.cli import tools, trials
+from ksect.orchestrator.cli.options import with_shared
 
 
 def _group(help_text: str) -> typer.Typer:
@@ -23,16 +25,19 @@ def _group(help_text: str) -> typer.Typer:
     )
 
 
-def _add(group: typer.Typer, *commands: Callable[..., None]) -> None:
-    for command in commands:
-        group.command()(command)
-
-
 app = _group("Find the patches that break a model, by testing many subsets at once.")
 compare = _group("Are these two the same?")
-_add(app, trials.bisect, trials.test, trials.sweep, trials.resume, checks.inspect)
-_add(app, tools.report, tools.init, tools.schema, tools.doctor)
-_add(compare, checks.checkpoints, checks.drafts, checks.tokenizers, checks.metrics)
+_checks = {kind: import_module(f"ksect.orchestrator.cli.checks.{kind}").command for kind in CHECKS}
+
+for _command in (trials.bisect, trials.test, trials.sweep):
+    app.command()(with_shared(_command))
+app.command()(with_shared(trials.resume, but=["out", "dry_run"]))
+app.command("inspect")(with_shared(_checks.pop("inspect")))  # the others compare two things
+for _tool in (tools.report, tools.init, tools.schema):
+    app.command()(_tool)
+app.command()(with_shared(tools.doctor, but=["out", "workers", "dry_run"]))
+for _kind, _check in _checks.items():
+    compare.command(_kind)(with_shared(_check))
 app.add_typer(compare, name="compare")
 
 

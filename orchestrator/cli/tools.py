@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
-from ksect.orchestrator.cli.options import Address, Json, Set, WaitForNodes, WorkDir
-from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.cli.options import Json, SharedOptions
 
 if TYPE_CHECKING:
     from ksect.jobs.model import Result
@@ -25,7 +24,7 @@ class SchemaName(str, Enum):
 
 def init(path: Annotated[Path, Argument(metavar="[FILE]")] = Path("ksect.yaml")) -> None:
     """Write a commented starter config, to ksect.yaml by default."""
-    from ksect.orchestrator.cli.outcome import BAD_INPUT
+    from ksect.orchestrator.cli.invocation import BAD_INPUT
     from ksect.orchestrator.report.printable import printable
 
     starter = files("ksect.orchestrator.config") / "templates" / "starter.yaml"
@@ -49,31 +48,24 @@ def schema(name: SchemaName) -> None:
 
 
 def doctor(
-    config: Annotated[Path | None, Argument(metavar="[CONFIG.yaml]")] = None,
-    json: Json = False,
-    work_dir: WorkDir = None,
-    address: Address = None,
-    wait_for_nodes: WaitForNodes = None,
-    overrides: Set = None,
+    shared: SharedOptions, config: Annotated[Path | None, Argument(metavar="[CONFIG.yaml]")] = None
 ) -> None:
     """List the cluster's nodes, and check that a trial could start on each."""
-    from ksect.orchestrator.cli.outcome import Invocation
-
-    command = Invocation("doctor", json)
+    from ksect.orchestrator.cli.invocation import Invocation
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.commands.doctor import examine
         from ksect.orchestrator.config.load import load_request
 
-        job = load_request("bisect", config, overrides or ()).jobs[0] if config else None
-        return examine(job, RunOptions(None, work_dir, address, wait_for_nodes), watcher)
+        job = load_request("bisect", config, shared.assignments()).jobs[0] if config else None
+        return examine(job, shared.run_options(), watcher)
 
-    command.run(work)
+    Invocation("doctor", shared.json).run(work)
 
 
 def report(folder: Annotated[Path, Argument(metavar="RUN_DIR")], json: Json = False) -> None:
     """Make a run's HTML, JUnit and Markdown reports again, and show its answer."""
-    from ksect.orchestrator.cli.outcome import PASSED, Invocation
+    from ksect.orchestrator.cli.invocation import PASSED, Invocation
 
     command = Invocation("report", json)
 

@@ -1,24 +1,12 @@
 """The commands that run trials: bisect, test, sweep and resume."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
 from ksect.jobs.errors import KsectError
-from ksect.orchestrator.cli.options import (
-    Address,
-    DryRun,
-    Json,
-    Out,
-    Set,
-    WaitForNodes,
-    WorkDir,
-    Workers,
-    with_workers,
-)
-from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.cli.options import SharedOptions
 
 if TYPE_CHECKING:
     from ksect.jobs.model import Result
@@ -27,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def bisect(
+    shared: SharedOptions,
     context: Context,
     config: Annotated[Path | None, Argument(metavar="[CONFIG.yaml] [-- COMMAND...]")] = None,
     source: Annotated[
@@ -41,22 +30,22 @@ def bisect(
     overlay: Annotated[
         list[str] | None, Option(metavar="PATH", help="Copy this over every trial.")
     ] = None,
-    json: Json = False,
-    out: Out = None,
-    work_dir: WorkDir = None,
-    workers: Workers = None,
-    address: Address = None,
-    wait_for_nodes: WaitForNodes = None,
-    overrides: Set = None,
-    dry_run: DryRun = False,
 ) -> None:
     """Name the patches that make a test fail."""
+    from ksect.orchestrator.cli.invocation import run_request
+    from ksect.orchestrator.config.load import load_request
+    from ksect.orchestrator.config.raw_config import RawConfig
 
     def request() -> "Request":
-        from ksect.orchestrator.config.load import load_request
-        from ksect.orchestrator.config.raw_config import RawConfig
-
-        keys = _keys_from_flags(source, patches, git, overlay, context.obj)
+        if patches and git:
+            raise KsectError("give --patches or --git, not both")
+        given = {
+            "source": source[0] if source and len(source) == 1 else source,
+            "patches": {"git": git} if git else patches,
+            "overlay": overlay,
+            "test": context.obj and {"command": context.obj},  # what follows `--`
+        }
+        keys = {key: value for key, value in given.items() if value}
         if config and keys:
             raise KsectError(
                 "give a config file, or --source, --patches, --git and `-- COMMAND`, not both; "
@@ -67,30 +56,13 @@ def bisect(
                 "give a config file, or --patches PATH or --git GOOD..BAD and then `-- COMMAND`"
             )
         flags = RawConfig({"source": "."} | keys, "the command line", Path.cwd())
-        return load_request("bisect", config or flags, with_workers(overrides, workers))
+        return load_request("bisect", config or flags, shared.assignments())
 
-    _run("bisect", request, RunOptions(out, work_dir, address, wait_for_nodes), json, dry_run)
-
-
-def _keys_from_flags(
-    source: list[Path] | None,
-    patches: str | None,
-    git: str | None,
-    overlay: list[str] | None,
-    command: list[str],
-) -> dict[str, Any]:
-    if patches and git:
-        raise KsectError("give --patches or --git, not both")
-    keys = {
-        "source": source[0] if source and len(source) == 1 else source,
-        "patches": {"git": git} if git else patches,
-        "overlay": overlay,
-        "test": command and {"command": command},
-    }
-    return {key: value for key, value in keys.items() if value}
+    run_request("bisect", shared, request)
 
 
 def test(
+    shared: SharedOptions,
     config: Annotated[Path, Argument(metavar="CONFIG.yaml")],
     only: Annotated[list[str] | None, Option(metavar="ID", help="Apply this patch.")] = None,
     through: Annotated[
@@ -101,82 +73,31 @@ def test(
     ] = None,
     without: Annotated[list[str] | None, Option(metavar="ID", help="Leave this patch out.")] = None,
     keep: Annotated[bool, Option("--keep", help="Keep the workspace.")] = False,
-    json: Json = False,
-    out: Out = None,
-    work_dir: WorkDir = None,
-    workers: Workers = None,
-    address: Address = None,
-    wait_for_nodes: WaitForNodes = None,
-    overrides: Set = None,
-    dry_run: DryRun = False,
 ) -> None:
     """Build and test once, with all patches or some."""
+    from ksect.orchestrator.cli.invocation import run_request
+    from ksect.orchestrator.config.load import load_request, select
 
     def request() -> "Request":
-        from ksect.orchestrator.config.load import load_request, select
-
-        loaded = load_request("test", config, with_workers(overrides, workers))
+        loaded = load_request("test", config, shared.assignments())
         return select(loaded, only=only, through=through, positions=positions, without=without)
 
-    _run("test", request, RunOptions(out, work_dir, address, wait_for_nodes, keep), json, dry_run)
+    run_request("test", shared, request, keep)
 
 
-def sweep(
-    file: Annotated[Path, Argument(metavar="SWEEP.yaml")],
-    json: Json = False,
-    out: Out = None,
-    work_dir: WorkDir = None,
-    workers: Workers = None,
-    address: Address = None,
-    wait_for_nodes: WaitForNodes = None,
-    overrides: Set = None,
-    dry_run: DryRun = False,
-) -> None:
+def sweep(shared: SharedOptions, file: Annotated[Path, Argument(metavar="SWEEP.yaml")]) -> None:
     """Run many bisections, tests and checks on one cluster."""
+    from ksect.orchestrator.cli.invocation import run_request
+    from ksect.orchestrator.config.load import load_request
 
-    def request() -> "Request":
-        from ksect.orchestrator.config.load import load_request
-
-        return load_request("sweep", file, with_workers(overrides, workers))
-
-    _run("sweep", request, RunOptions(out, work_dir, address, wait_for_nodes), json, dry_run)
+    run_request("sweep", shared, lambda: load_request("sweep", file, shared.assignments()))
 
 
-def _run(
-    kind: str, load: Callable[[], "Request"], options: RunOptions, json: bool, dry_run: bool
-) -> None:
-    from ksect.orchestrator.cli.outcome import Invocation
-    from ksect.orchestrator.store.secrets import secrets_of
-
-    command = Invocation(kind, json)
-
-    def work(watcher: "Watcher") -> "Result":
-        request = load()
-        command.hide(secrets_of(request.jobs))
-        if dry_run:
-            from ksect.orchestrator.commands.plan import plan
-
-            return plan(request, options)
-        from ksect.orchestrator.commands.run import start_run
-
-        return start_run(request, options, watcher)
-
-    command.run(work)
-
-
-def resume(
-    folder: Annotated[Path, Argument(metavar="RUN_DIR")],
-    json: Json = False,
-    work_dir: WorkDir = None,
-    workers: Workers = None,
-    address: Address = None,
-    wait_for_nodes: WaitForNodes = None,
-    overrides: Set = None,
-) -> None:
+def resume(shared: SharedOptions, folder: Annotated[Path, Argument(metavar="RUN_DIR")]) -> None:
     """Carry on with a run that was cut short. No finished trial runs again."""
-    from ksect.orchestrator.cli.outcome import Invocation
+    from ksect.orchestrator.cli.invocation import Invocation
 
-    command = Invocation("resume", json)
+    command = Invocation("resume", shared.json)
 
     def work(watcher: "Watcher") -> "Result":
         from ksect.orchestrator.commands.resume import resume_run
@@ -186,7 +107,6 @@ def resume(
         request = read_request(folder)
         command.kind = request.kind
         command.hide(secrets_of(request.jobs, folder))
-        options = RunOptions(None, work_dir, address, wait_for_nodes)
-        return resume_run(folder, with_workers(overrides, workers), options, watcher)
+        return resume_run(folder, shared.assignments(), shared.run_options(), watcher)
 
     command.run(work)

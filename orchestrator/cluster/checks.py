@@ -16,8 +16,8 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
+from ksect.jobs.parity.check import Check
 from ksect.jobs.parity.mapper import Part, Piece
-from ksect.jobs.parity.registry import Check
 from ksect.orchestrator.cluster.gateway import GatewayDown, WorkerLost
 from ksect.orchestrator.cluster.nodes import Nodes
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.registry import Check
+from ksect.jobs.parity.check import Check
 from ksect.jobs.wording import counted
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.config.job import Request

@@ -11,7 +11,7 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.files import writing
 from ksect.jobs.model import Result
 from ksect.jobs.node.folders import new_scratch, work_root
-from ksect.jobs.parity.registry import Check
+from ksect.jobs.parity.check import Check
 from ksect.jobs.wording import sentence
 from ksect.orchestrator.cluster.cluster import open_cluster
 from ksect.orchestrator.cluster.connection import runs_privately

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ksect.jobs.parity.registry import CHECKS
-from ksect.jobs.parity.tokenizers.model import is_hub_name
+from ksect.jobs.parity.registry import CHECKS, expect_keys
 from ksect.jobs.patches.registry import takes_path
 from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.yaml_text import is_null
@@ -20,33 +19,27 @@ def read_base_config(kind: str, path: Path) -> dict[str, Any]:
     return dict(config.data) | {
         key: _absolute(value, config.base)
         for key, value in config.data.items()
-        if _is_check_path(kind, key, value, config.base)
+        if isinstance(value, str) and not is_null(value)
+        if CHECKS[kind].is_path(key, value, config.base)
     }
 
 
-def _is_check_path(kind: str, key: str, value: Any, base: Path) -> bool:
-    if not isinstance(value, str) or is_null(value):
-        return False
-    if kind == "tokenizers" and key in ("a", "b"):
-        return not is_hub_name(value, base / value)
-    return key in ("a", "b", "path", "data", "plot")
-
-
 def _rebased(data: Mapping[str, Any], base: Path) -> dict[str, Any]:
+    expected = expect_keys()
+
     def walk(node: Any, path: tuple[str, ...]) -> Any:
         if isinstance(node, Mapping):
             return {key: walk(value, (*path, key)) for key, value in node.items()}
         match path:
             case ("patches", kind) if not takes_path(kind):
                 return node
-            case ("source",) | ("patches", *_) | ("expect", "tokenizers", "data"):
+            case ("source",) | ("patches", *_):
                 return _absolute(node, base)
             case ("overlay",):
                 sources = _as_list(_absolute(data.get("source"), base))
                 return [_overlay(item, sources, base) for item in _as_list(node)]
-            case ("expect", kind, "reference") if isinstance(node, str) and node != "baseline":
-                on_the_hub = kind == "tokenizers" and is_hub_name(node, base / node)
-                return node if on_the_hub else _absolute(node, base)
+            case ("expect", kind, key) if kind in expected:
+                return _absolute(node, base) if expected[kind].is_path(key, node, base) else node
         return node
 
     rebased: dict[str, Any] = walk(data, ())

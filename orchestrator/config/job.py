@@ -1,12 +1,14 @@
 """A job, typed and ready to run, and the request that holds one job or a sweep of them."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ksect.jobs.parity.registry import Check
-from ksect.orchestrator.config.titles import job_title
+from ksect.jobs.parity.check import Check
+from ksect.jobs.parity.registry import CHECKS
+from ksect.orchestrator.config.raw_config import RawConfig
 
 if TYPE_CHECKING:  # a check starts sooner without them
     from ksect.orchestrator.config.selection import Selection
@@ -43,3 +45,25 @@ class Request:
     @property
     def sources(self) -> list[Path]:
         return [source for job in self.jobs for source in getattr(job.config, "sources", ())]
+
+
+def typed_job(kind: str, document: RawConfig) -> Job:
+    if kind in CHECKS:
+        return Job(kind, document.validate(CHECKS[kind]))
+    from ksect.orchestrator.config.trial_config import TrialConfig
+
+    places = {str(key): document.place_of(key) for key in document.data}
+    return Job(kind, document.validate(TrialConfig), places=places)
+
+
+def job_title(name: str, params: Mapping[str, Any]) -> str:
+    """How a job of a sweep is called, everywhere."""
+    return f"{name} [{format_params(params)}]" if params else name
+
+
+def format_params(params: Mapping[str, Any]) -> str:
+    return ", ".join(f"{key}={_formatted(value)}" for key, value in params.items())
+
+
+def _formatted(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.registry import CHECKS
-from ksect.orchestrator.config.job import Job, Request
+from ksect.orchestrator.config.job import Request, typed_job
 from ksect.orchestrator.config.raw_config import RawConfig
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | RawConfig
@@ -34,15 +33,6 @@ def load_request(kind: str, source: ConfigSource, overrides: Sequence[str] = ())
     return replace(request, file=file, overrides=tuple(overrides))
 
 
-def typed_job(kind: str, document: RawConfig) -> Job:
-    if kind in CHECKS:
-        return Job(kind, document.validate(CHECKS[kind]))
-    from ksect.orchestrator.config.trial_config import TrialConfig
-
-    places = {str(key): document.place_of(key) for key in document.data}
-    return Job(kind, document.validate(TrialConfig), places=places)
-
-
 def select(request: Request, **selection: Any) -> Request:
     """Narrow a test to some patches. The keys are those of `Selection`."""
     from ksect.orchestrator.config.selection import Selection
@@ -52,7 +42,11 @@ def select(request: Request, **selection: Any) -> Request:
 
 
 def check_request(
-    kind: str, arguments: Mapping[str, Any], overrides: Sequence[str] = ()
+    kind: str,
+    arguments: Mapping[str, Any],
+    overrides: Sequence[str] = (),
+    workers: int | None = None,
 ) -> Request:
     name = kind if kind == "inspect" else f"compare {kind}"
-    return load_request(kind, RawConfig(arguments, name, Path.cwd()), overrides)
+    request = load_request(kind, RawConfig(arguments, name, Path.cwd()), overrides)
+    return replace(request, workers=workers)

@@ -8,10 +8,9 @@ from typing import Any
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.registry import Check
+from ksect.jobs.parity.check import Check
 from ksect.orchestrator.config.base_config import read_base_config
-from ksect.orchestrator.config.job import Job, Request
-from ksect.orchestrator.config.load import typed_job
+from ksect.orchestrator.config.job import Job, Request, typed_job
 from ksect.orchestrator.config.matrix import combinations
 from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.selection import Selection

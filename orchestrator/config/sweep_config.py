@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import ConfigDict, Field
 
 from ksect.jobs.model import Settings, UserPath
+from ksect.jobs.parity.registry import CHECKS
 from ksect.orchestrator.config.trial_config import Workers
 
 
@@ -15,7 +16,7 @@ class SweepEntry(Settings):
 
     name: str | None = None
     """Default: the kind."""
-    kind: Literal["bisect", "test", "inspect", "checkpoints", "drafts", "tokenizers", "metrics"]
+    kind: Literal[("bisect", "test", *CHECKS)]  # type: ignore[valid-type]
     config: UserPath | None = None
     """A base config. Keys given here override it."""
     matrix: dict[str, Any] = Field(default_factory=dict)

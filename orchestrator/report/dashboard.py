@@ -83,8 +83,8 @@ class Dashboard:
     def _bar(self, job: JobProgress, width: int) -> Text:
         """The patch list, lit where it is in doubt."""
         glyphs = "#+." if self._console.options.ascii_only else "█▒─"
-        strip = subset_bar(job.in_doubt, range(job.patch_count), width)
-        bar = Text(strip.translate(str.maketrans("#+.", glyphs)), "yellow")
+        cells = subset_bar(job.in_doubt, range(job.patch_count), width)
+        bar = Text(cells.translate(str.maketrans("#+.", glyphs)), "yellow")
         bar.highlight_regex(f"[{glyphs[2]}]+", "dim default")
         return bar
 

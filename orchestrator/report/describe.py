@@ -6,24 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ksect.jobs.model import Result
+from ksect.jobs.parity.registry import CHECKS
 from ksect.jobs.redaction import redact
 from ksect.jobs.wording import shortened
+from ksect.orchestrator.report import checks
 from ksect.orchestrator.report.document import Block, Code, Command, Document, HtmlOnly, Line
 from ksect.orchestrator.report.printable import printable, printable_command, sanitize
 
-# Each has a module of that name in `kinds`, which is imported only when it is needed.
-_KINDS = {
-    "bisect",
-    "test",
-    "sweep",
-    "inspect",
-    "checkpoints",
-    "drafts",
-    "tokenizers",
-    "metrics",
-    "plan",
-    "doctor",
-}
 _LINE_CHARACTERS = 2000
 
 
@@ -36,7 +25,7 @@ def describe(
     """
     hidden = frozenset(secrets)
     answer = result.detail or getattr(result, "message", None) or result.status
-    blocks = _expanded(blocks_of(result, folder), evidence)
+    blocks = _expanded(_blocks(result, folder), evidence)
     return Document(
         kind=printable(result.kind),
         status=printable(result.status),
@@ -46,9 +35,13 @@ def describe(
     )
 
 
-def blocks_of(result: Result, folder: Path | None) -> Iterable[Block]:
-    # A job that could not run has its kind's name, but none of its fields.
-    if result.kind not in _KINDS or type(result).model_fields["kind"].is_required():
+def _blocks(result: Result, folder: Path | None) -> Iterable[Block]:
+    """A job that could not run has its kind's name, but none of its fields."""
+    if check := CHECKS.get(result.kind):
+        return checks.blocks(result) if isinstance(result, check.result) else ()
+    from ksect.orchestrator.results import ErrorResult  # a check starts sooner without these
+
+    if isinstance(result, ErrorResult):
         return ()
     module = import_module(f"ksect.orchestrator.report.kinds.{result.kind}")
     return list(module.blocks(result, folder))

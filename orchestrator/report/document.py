@@ -45,6 +45,8 @@ class Link(NamedTuple):
 
 
 Cell = str | int | float | Verbatim | Status | File | Link | None
+Row = Sequence[Cell]
+Fact = tuple[str, Cell]  # with its label
 
 
 def format_cell(cell: Cell) -> str:
@@ -70,7 +72,7 @@ class Paragraph(NamedTuple):
 
 
 class Facts(NamedTuple):
-    rows: Sequence[tuple[str, Cell]]
+    rows: Sequence[Fact]
 
 
 class Contrast(NamedTuple):
@@ -81,7 +83,7 @@ class Contrast(NamedTuple):
 class Table(NamedTuple):
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Row]
     left_out: int = 0
     whole: bool = False  # even the terminal shows every row
     folded: bool = False  # in HTML, until clicked
@@ -100,9 +102,7 @@ class Table(NamedTuple):
         return f"... and {self.left_out:,} more in result.json" if self.left_out else ""
 
 
-def listing(
-    title: str, columns: Sequence[str], rows: Iterable[Sequence[Cell]], of: Sized
-) -> Iterator[Table]:
+def listing(title: str, columns: Sequence[str], rows: Iterable[Row], of: Sized) -> Iterator[Table]:
     """A table of the first `rows`, which has one for each item `of` a list. None if it is empty."""
     if len(of):
         shown = list(islice(rows, _MOST_ROWS))

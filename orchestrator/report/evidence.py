@@ -10,39 +10,20 @@ from pydantic import ValidationError
 from ksect.jobs import subsets
 from ksect.jobs.errors import KsectError
 from ksect.jobs.limits import MIB
-from ksect.jobs.parity.checkpoints.model import CheckpointsResult
-from ksect.jobs.parity.drafts.model import DraftsResult
-from ksect.jobs.parity.metrics.model import MetricOptions, MetricsResult
-from ksect.jobs.parity.tokenizers.model import TokenizersResult
+from ksect.jobs.parity.metrics.model import MetricOptions
+from ksect.jobs.parity.registry import CHECKS, expect_keys
 from ksect.jobs.text import read_json
 from ksect.jobs.trial.report import CHECK_RESULTS
 from ksect.jobs.wording import duration
-from ksect.orchestrator.report.describe import blocks_of
-from ksect.orchestrator.report.document import (
-    Block,
-    Cell,
-    Charts,
-    Code,
-    Contrast,
-    Facts,
-    File,
-    Heading,
-    Link,
-    MapRow,
-    Paragraph,
-    Status,
-    Table,
-    TrialMap,
-    Verbatim,
-)
-from ksect.orchestrator.report.kinds.metrics import curves
+from ksect.orchestrator.report import document as doc
+from ksect.orchestrator.report.checks import in_trial
+from ksect.orchestrator.report.checks.metrics import curves
 from ksect.orchestrator.report.log_difference import side_by_side
 from ksect.orchestrator.report.logs import last_lines
 from ksect.orchestrator.results import Culprit
 from ksect.orchestrator.store.folder import trial_folder, trial_log
 from ksect.orchestrator.store.journal import TrialRecord, read_trials
 
-_CHECKS = (MetricsResult, CheckpointsResult, DraftsResult, TokenizersResult)
 _COLUMNS = ["Trial", "Verdict", "Positions", "Purpose", "Node", "Time"]
 _LOG_END_LINES = 15
 _CURVES_LOG_BYTES = 8 * MIB
@@ -51,30 +32,24 @@ _CLOSE_UP = 60  # patches
 _MOST_CLOSE_UPS = 3
 
 
-def log_end(title: str, folder: Path, log: str | None) -> Iterator[Code]:
+def log_end(title: str, folder: Path, log: str | None) -> Iterator[doc.Code]:
     if log and (lines := last_lines(folder / log, _LOG_END_LINES)):
-        yield Code(title, lines)
+        yield doc.Code(title, lines)
 
 
-def check_results(folder: Path, trial: int) -> Iterator[Block]:
-    """The loss curves of a trial, and the tables of each other check that it failed."""
-    for model in _CHECKS:
-        kind = model.model_fields["kind"].default
+def check_results(folder: Path, trial: int) -> Iterator[doc.Block]:
+    """What the checks of `expect` found in a trial."""
+    for kind in expect_keys():
         try:
-            result = model.model_validate(
+            result = CHECKS[kind].result.model_validate(
                 read_json(trial_folder(folder, trial) / CHECK_RESULTS / f"{kind}.json")
             )
         except (KsectError, ValidationError):
             continue
-        if isinstance(result, MetricsResult):
-            yield from curves(result, "reference", f"trial {trial}")
-        elif result.status == "fail":
-            yield Heading(f"Trial {trial} against the reference: {kind}")
-            yield Paragraph(result.detail)
-            yield from blocks_of(result, None)
+        yield from in_trial(result, trial)
 
 
-def _logged_curves(good_log: Path, bad_log: Path) -> Iterator[Charts]:
+def _logged_curves(good_log: Path, bad_log: Path) -> Iterator[doc.Charts]:
     """A test that is judged in another way may still log its loss."""
     from ksect.jobs.parity.metrics.compare import compare
 
@@ -100,19 +75,19 @@ class Trials:
         except (KsectError, ValueError, OSError):
             return {}
 
-    def against(self, culprit: Culprit) -> Iterator[Block]:
-        if proof := [t for t in culprit.good_trials + culprit.bad_trials if t in self._trials]:
-            rows = [self._row(trial) for trial in proof]
-            yield Table("The trials that prove it", _COLUMNS, rows)
+    def proof(self, culprit: Culprit) -> Iterator[doc.Block]:
+        if trials := [t for t in culprit.good_trials + culprit.bad_trials if t in self._trials]:
+            rows = [self._row(trial) for trial in trials]
+            yield doc.Table("The trials that prove it", _COLUMNS, rows)
         checks = [b for t in culprit.bad_trials[:1] for b in check_results(self._folder, t)]
         if culprit.good_log and culprit.bad_log:
             logs = culprit.good_log, culprit.bad_log
             yield from side_by_side(self._folder, *logs, culprit.expected, culprit.actual)
-            if not any(isinstance(block, Charts) for block in checks):
+            if not any(isinstance(block, doc.Charts) for block in checks):
                 yield from _logged_curves(*(self._folder / log for log in logs))
         yield from checks
 
-    def failure_of_nobody(self, status: str) -> Iterator[Block]:
+    def failure_without_culprit(self, status: str) -> Iterator[doc.Block]:
         """Without a culprit, the reader's next question is how the baseline or the list failed."""
         if status == "no_failure":
             return
@@ -121,43 +96,44 @@ class Trials:
         for record, subset in self._trials.values():
             if subset == wanted and (report := record.report) and report.verdict != "good":
                 log = self._log(record)
-                yield Heading("The baseline" if baseline else "The whole list")
-                facts: list[tuple[str, Cell]] = [("Failure", f"{report.failure}: {report.detail}")]
-                yield Facts([*facts, ("Log", File(log))] if log else facts)
+                yield doc.Heading("The baseline" if baseline else "The whole list")
+                facts: list[doc.Fact] = [("Failure", f"{report.failure}: {report.detail}")]
+                yield doc.Facts([*facts, ("Log", doc.File(log))] if log else facts)
                 if report.expected is not None or report.actual is not None:
-                    yield Contrast(report.expected, report.actual)
+                    yield doc.Contrast(report.expected, report.actual)
                 if baseline:
                     yield from log_end("The end of its log", self._folder, log)
                 return
 
-    def overview(self, marked: Sequence[int]) -> Iterator[Block]:
+    def overview(self, marked: Sequence[int]) -> Iterator[doc.Block]:
         shown = list(self._trials)[-_MOST_TRIALS:]
         if not shown or not self._patch_count:
             return
-        rows = [MapRow(t, self._trials[t][1], _outcome(self._trials[t][0])) for t in shown]
-        yield TrialMap("Trials over the patch list", range(self._patch_count), rows, marked)
+        rows = [doc.MapRow(t, self._trials[t][1], _outcome(self._trials[t][0])) for t in shown]
+        yield doc.TrialMap("Trials over the patch list", range(self._patch_count), rows, marked)
         close_ups = _MOST_CLOSE_UPS if self._patch_count > 5 * _CLOSE_UP else 0
         for position in marked[:close_ups]:
             start = max(0, min(position - _CLOSE_UP // 2, self._patch_count - _CLOSE_UP))
             whole = subsets.span(start, start + _CLOSE_UP)
             if near := [row for row in rows if row.subset & whole not in (0, whole)]:
                 title = f"Close to patch {position + 1:,}: the last trials that divide it"
-                yield TrialMap(title, range(start, start + _CLOSE_UP), near[-30:], marked)
-        title = "All" if len(shown) == len(self._trials) else "The last"
+                yield doc.TrialMap(title, range(start, start + _CLOSE_UP), near[-30:], marked)
+        title = f"{'All' if len(shown) == len(self._trials) else 'The last'} {len(shown):,} trials"
         details = [[*self._row(trial), _detail(self._trials[trial][0])] for trial in shown]
-        yield Table(f"{title} {len(shown):,} trials", [*_COLUMNS, "Detail"], details, folded=True)
+        yield doc.Table(title, [*_COLUMNS, "Detail"], details, folded=True)
 
-    def _row(self, trial: int) -> list[Cell]:
+    def _row(self, trial: int) -> list[doc.Cell]:
         record, subset = self._trials[trial]
-        number, log = Verbatim(str(record.trial)), self._log(record)
+        number, log = doc.Verbatim(str(record.trial)), self._log(record)
         scattered = len(record.subset) > 60 or record.subset.startswith("z")
+        positions = f"{subset.bit_count():,} scattered" if scattered else record.subset or "none"
         return [
-            Link(number, log) if log else number,
-            Status(_outcome(record)),
-            Verbatim(f"{subset.bit_count():,} scattered" if scattered else record.subset or "none"),
+            doc.Link(number, log) if log else number,
+            doc.Status(_outcome(record)),
+            doc.Verbatim(positions),
             record.purpose,
-            Verbatim(record.node),
-            Verbatim(duration(record.seconds)),
+            doc.Verbatim(record.node),
+            doc.Verbatim(duration(record.seconds)),
         ]
 
     def _log(self, record: TrialRecord) -> str | None:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ksect.jobs.files import writing
 from ksect.jobs.model import Result
-from ksect.jobs.parity.registry import Check
+from ksect.jobs.parity.check import Check
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.html import as_html
 from ksect.orchestrator.report.junit import as_junit

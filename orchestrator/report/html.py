@@ -10,34 +10,13 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from ksect.jobs.wording import shortened
-from ksect.orchestrator.report.document import (
-    Block,
-    Cell,
-    Charts,
-    Code,
-    Command,
-    Contrast,
-    Document,
-    Facts,
-    File,
-    Heading,
-    Line,
-    Link,
-    Paragraph,
-    SideBySide,
-    Status,
-    Table,
-    TrialMap,
-    Verbatim,
-    format_cell,
-    tone_of,
-)
-from ksect.orchestrator.report.tags import joined, tag
+from ksect.orchestrator.report import document as doc
+from ksect.orchestrator.report.tags import tag
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def as_html(document: Document) -> str:
+def as_html(document: doc.Document) -> str:
     page, style, style_hash = _page()
     notes = [tag("li", note) for note in document.notes]
     return page.format(
@@ -45,8 +24,8 @@ def as_html(document: Document) -> str:
         style_hash=style_hash,
         title=shortened(document.answer, 100),
         kind=document.kind,
-        tone=tone_of(document.status),
-        status=_cell(Status(document.status.replace("_", " "))),
+        tone=doc.tone_of(document.status),
+        status=_cell(doc.Status(document.status.replace("_", " "))),
         answer=document.answer,
         notes=tag("ul", *notes, css="notes") if notes else "",
         blocks=Markup("\n").join(map(_block, document.blocks)),
@@ -63,54 +42,54 @@ def _page() -> tuple[Markup, Markup, str]:
     return page, style, b64encode(hashlib.sha256(style.encode()).digest()).decode()
 
 
-def _block(block: Block) -> Markup:
+def _block(block: doc.Block) -> Markup:
     match block:
-        case Heading(text, subject):
+        case doc.Heading(text, subject):
             return tag("h2", text, " ", tag("code", subject)) if subject else tag("h2", text)
-        case Paragraph(text):
+        case doc.Paragraph(text):
             return tag("p", text)
-        case Facts(rows):
+        case doc.Facts(rows):
             facts = (tag("div", tag("dt", label), tag("dd", _cell(cell))) for label, cell in rows)
             return tag("dl", *facts, css="facts")
-        case Contrast(expected, actual):
+        case doc.Contrast(expected, actual):
             return tag("dl", *_contrast(expected, actual), css="contrast")
-        case Table():
+        case doc.Table():
             return _table(block)
-        case Code(title, lines, diff):
+        case doc.Code(title, lines, diff):
             drawn = (tag("span", x, "\n", css=_diff_class(x) if diff else "") for x in lines)
             return tag("h3", title) + tag("pre", *drawn, css="code", tabindex=0)
-        case Command(title, text):
+        case doc.Command(title, text):
             return tag("h3", title) + tag("pre", text, css="command")
-        case SideBySide():
+        case doc.SideBySide():
             return _side_by_side(block)
-        case Charts(title, charts):
+        case doc.Charts(title, charts):
             from ksect.orchestrator.report.svg_chart import draw_chart
 
             return tag("h3", title) + tag("div", *map(draw_chart, charts), css="charts")
-        case TrialMap():
+        case doc.TrialMap():
             from ksect.orchestrator.report.svg_map import draw_map
 
             return tag("h3", block.title) + draw_map(block)
     return Markup()
 
 
-def _cell(cell: Cell) -> Markup | str:
+def _cell(cell: doc.Cell) -> Markup | str:
     match cell:
-        case Verbatim(text):
+        case doc.Verbatim(text):
             return tag("code", text)
-        case Status(text):
-            return tag("span", text, css=f"status {tone_of(text.replace(' ', '_'))}")
-        case File(path):
-            return _cell(Link(Verbatim(path), path))
-        case Link(label, path):
+        case doc.Status(text):
+            return tag("span", text, css=f"status {doc.tone_of(text.replace(' ', '_'))}")
+        case doc.File(path):
+            return _cell(doc.Link(doc.Verbatim(path), path))
+        case doc.Link(label, path):
             return tag("a", _cell(label), href="./" + quote(path))
-    return format_cell(cell)
+    return doc.format_cell(cell)
 
 
-def _table(table: Table) -> Markup:
+def _table(table: doc.Table) -> Markup:
     classes = ["number" if right else "" for right in table.numeric_columns()]
 
-    def row(name: str, cells: Iterable[Cell]) -> Markup:
+    def row(name: str, cells: Iterable[doc.Cell]) -> Markup:
         return tag(
             "tr", *(tag(name, _cell(c), css=css) for c, css in zip(cells, classes, strict=True))
         )
@@ -138,15 +117,15 @@ def _contrast(expected: str | None, actual: str | None) -> Iterator[Markup]:
             yield tag("div", tag("dt", label), tag("dd", _marked(text, other)), css=tone)
 
 
-def _side_by_side(logs: SideBySide) -> Markup:
-    def half(line: Line | None, other: Line | None, tone: str) -> Markup:
+def _side_by_side(logs: doc.SideBySide) -> Markup:
+    def half(line: doc.Line | None, other: doc.Line | None, tone: str) -> Markup:
         if line is None:
             return tag("td", css="number") + tag("td")
         text = _marked(line.text, other.text if other and tone else None)
         return tag("td", line.number, css=f"number {tone}") + tag("td", text, css=tone)
 
     head = (
-        tag("th", _cell(Status(verdict)), " ", _cell(log), colspan=2)
+        tag("th", _cell(doc.Status(verdict)), " ", _cell(log), colspan=2)
         for verdict, log in (("good", logs.good_log), ("bad", logs.bad_log))
     )
     rows = (
@@ -162,4 +141,4 @@ def _marked(text: str, other: str | None) -> Markup:
     from ksect.orchestrator.report.noise import differing_words
 
     pieces = [(text, False)] if other is None else differing_words(text, other)
-    return joined(tag("mark", word) if differs else word for word, differs in pieces)
+    return Markup().join(tag("mark", word) if differs else word for word, differs in pieces)

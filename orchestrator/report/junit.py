@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ksect.jobs.model import Result
-from ksect.orchestrator.config.titles import job_title
+from ksect.orchestrator.config.job import job_title
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.document import tone_of
 from ksect.orchestrator.report.printable import sanitize

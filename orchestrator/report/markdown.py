@@ -7,23 +7,7 @@ left alone, so every word that might mean something goes into a code span.
 import re
 from collections.abc import Iterable, Sequence
 
-from ksect.orchestrator.report.document import (
-    Block,
-    Cell,
-    Code,
-    Command,
-    Contrast,
-    Document,
-    Facts,
-    File,
-    Heading,
-    Link,
-    Paragraph,
-    Status,
-    Table,
-    Verbatim,
-    format_cell,
-)
+from ksect.orchestrator.report import document as doc
 
 _CHARACTERS = 60_000  # GitHub takes comments of up to 65,536
 _WHOLE_TABLE_ROWS = 100
@@ -34,7 +18,7 @@ _ORDINARY_WORD = re.compile(
 _LIST_OR_RULE = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-=]))")
 
 
-def as_markdown(document: Document) -> str:
+def as_markdown(document: doc.Document) -> str:
     parts = [f"## ksect {_prose(document.kind)}: {_prose(document.status.replace('_', ' '))}"]
     parts += map(_prose, document.answer.splitlines())
     parts.append("\n".join(f"- {_prose(note)}" for note in document.notes))
@@ -51,28 +35,28 @@ def as_markdown(document: Document) -> str:
     return "\n\n".join(kept) + "\n"
 
 
-def _block(block: Block) -> str:
+def _block(block: doc.Block) -> str:
     match block:
-        case Heading(text, subject):
+        case doc.Heading(text, subject):
             return f"### {_prose(text)}" + (f": {_code_span(subject)}" if subject else "")
-        case Paragraph(text):
+        case doc.Paragraph(text):
             return _prose(text)
-        case Facts(rows):
+        case doc.Facts(rows):
             return "\n".join(f"- **{_prose(label)}:** {_cell(cell)}" for label, cell in rows)
-        case Contrast(expected, actual):
+        case doc.Contrast(expected, actual):
             sides = (("expected:", expected), ("actual:  ", actual))
             return _fenced([f"{label} {text}" for label, text in sides if text is not None])
-        case Table():
+        case doc.Table():
             return _table(block.first(_WHOLE_TABLE_ROWS) if block.whole else block.first())
-        case Code(title, lines, diff):
+        case doc.Code(title, lines, diff):
             shown = [*lines[:_CODE_LINES], "..."] if len(lines) > _CODE_LINES else lines
             return f"**{_prose(title)}**\n\n{_fenced(shown, 'diff' if diff else '')}"
-        case Command(title, text):
+        case doc.Command(title, text):
             return f"**{_prose(title)}**\n\n{_fenced([text], 'sh')}"
     return ""
 
 
-def _table(table: Table) -> str:
+def _table(table: doc.Table) -> str:
     def line(cells: Iterable[str]) -> str:
         return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
@@ -88,15 +72,15 @@ def _table(table: Table) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _cell(cell: Cell) -> str:
+def _cell(cell: doc.Cell) -> str:
     match cell:
         case str():
             return _prose(cell)
-        case Verbatim(text) | File(text) | Status(text):
+        case doc.Verbatim(text) | doc.File(text) | doc.Status(text):
             return _code_span(text)
-        case Link(label):
+        case doc.Link(label):
             return _cell(label)
-    return format_cell(cell)
+    return doc.format_cell(cell)
 
 
 def _prose(text: str) -> str:

@@ -4,7 +4,7 @@ import math
 import os
 import tempfile
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -23,8 +23,8 @@ _PAIR_COLOURS = ("#1f63c6", "#d9600f")
 _SINGLE_COLOUR = "#7a4fd0"
 
 
-def save_plot(result: Result, path: Path, secrets: Collection[str] = ()) -> None:
-    blocks = describe(result, None, secrets).blocks
+def save_plot(result: Result, path: Path) -> None:
+    blocks = describe(result, None, secrets=()).blocks
     charts = [chart for block in blocks if isinstance(block, Charts) for chart in block.charts]
     if not charts:
         raise KsectError(f"{path}: this result has nothing to plot")

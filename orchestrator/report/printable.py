@@ -13,7 +13,7 @@ _SHELL_QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|\$'(?:\\.|[^'\\])*'|('[^']*
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Spell out each unprintable character as Python does, but for those in `keep`."""
+    """Escape each unprintable character as Python does, but for those in `keep`."""
     if text.isprintable():
         return text
     return _UNPRINTABLE.sub(lambda c: c[0] if c[0] in keep else ascii(c[0])[1:-1], text)
@@ -22,13 +22,13 @@ def printable(text: str, keep: str = "") -> str:
 def printable_command(command: str) -> str:
     """A command from `shlex.join` on one printable line that means the same to bash."""
 
-    def spelt_in_bytes(character: re.Match[str]) -> str:
+    def as_byte_escapes(character: re.Match[str]) -> str:
         undecoded_byte = "\udc80" <= character[0] <= "\udcff"
         data = character[0].encode(errors="surrogateescape" if undecoded_byte else "surrogatepass")
         return "'$'" + "".join(f"\\x{byte:02x}" for byte in data) + "''"
 
     def requoted(part: re.Match[str]) -> str:
-        return _UNPRINTABLE.sub(spelt_in_bytes, part[1]) if part[1] else part[0]
+        return _UNPRINTABLE.sub(as_byte_escapes, part[1]) if part[1] else part[0]
 
     return printable(_SHELL_QUOTED.sub(requoted, command))
 

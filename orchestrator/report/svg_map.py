@@ -41,10 +41,10 @@ def _rows(trials: TrialMap, height: int) -> Iterator[Markup]:
     label_every = -(-_LABEL_HEIGHT // height)
     for index, row in enumerate(trials.rows):
         top = _TOP + index * height
-        strip = subset_bar(row.subset, trials.window, columns)
+        cells = subset_bar(row.subset, trials.window, columns)
         parts = [tag("title", f"Trial {row.trial}: {row.outcome}")]
         for css, pattern in (("none", r"\.+"), ("some", r"\++"), ("all", "#+")):
-            if runs := [run.span() for run in re.finditer(pattern, strip)]:
+            if runs := [run.span() for run in re.finditer(pattern, cells)]:
                 path = "".join(
                     f"M{_LEFT + a * width:.0f} {top}H{_LEFT + b * width:.0f}v{thickness}"
                     f"H{_LEFT + a * width:.0f}z"

@@ -1,12 +1,6 @@
 """Build HTML and SVG in which every plain string is escaped."""
 
-from collections.abc import Iterable
-
 from markupsafe import Markup, escape
-
-
-def joined(parts: Iterable[object]) -> Markup:
-    return Markup("".join(map(escape, parts)))
 
 
 def tag(name: str, *children: object, css: str = "", **attributes: object) -> Markup:

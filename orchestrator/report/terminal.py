@@ -1,29 +1,13 @@
 """The answer as text. Nothing is wrapped, boxed or cut, so any part of it can be copied."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TextIO
 
 from ksect.jobs.model import Result
+from ksect.orchestrator.report import document as doc
 from ksect.orchestrator.report.describe import describe
-from ksect.orchestrator.report.document import (
-    Block,
-    Cell,
-    Code,
-    Command,
-    Contrast,
-    Document,
-    Facts,
-    File,
-    Heading,
-    Link,
-    Paragraph,
-    Status,
-    Table,
-    format_cell,
-    tone_of,
-)
 from ksect.orchestrator.report.printable import sanitize
 
 _SGR = {"bold": "1", "dim": "2", "good": "1;32", "bad": "1;31", "warn": "1;33", "command": "36"}
@@ -35,18 +19,19 @@ def print_result(
 ) -> None:
     document = describe(result, folder, secrets)
     if folder is not None and (folder / "report.html").exists():
-        report = Facts([("Report", File("report.html"))])
+        report = doc.Facts([("Report", doc.File("report.html"))])
         document = document._replace(blocks=[*document.blocks, report])
     shown_folder = sanitize(_short_path(folder), secrets) if folder else ""
-    print_text(file, as_text(document, shown_folder, colour=_wants_colour(file)))
+    colour = is_terminal(file) and not os.environ.get("NO_COLOR")
+    print_text(file, as_text(document, shown_folder, colour=colour))
 
 
-def as_text(document: Document, folder: str = "", *, colour: bool = False) -> str:
+def as_text(document: doc.Document, folder: str = "", *, colour: bool = False) -> str:
     return _Page(folder, colour).draw(document)
 
 
 def print_text(file: TextIO, text: str) -> None:
-    """Spell out what the file's encoding lacks."""
+    """Escape what the file's encoding lacks."""
     encoding = file.encoding or "utf-8"
     file.write(text.encode(encoding, "backslashreplace").decode(encoding))
     file.flush()
@@ -54,10 +39,6 @@ def print_text(file: TextIO, text: str) -> None:
 
 def is_terminal(file: TextIO) -> bool:
     return file.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
-
-
-def _wants_colour(file: TextIO) -> bool:
-    return is_terminal(file) and not os.environ.get("NO_COLOR")
 
 
 def _short_path(folder: Path) -> str:
@@ -78,52 +59,52 @@ class _Page:
         self._folder = folder
         self._colour = colour
 
-    def draw(self, document: Document) -> str:
+    def draw(self, document: doc.Document) -> str:
         word = "plan" if document.kind == "plan" else document.status  # nothing has passed yet
-        status = self._styled(word.upper().replace("_", " "), tone_of(document.status))
+        status = self._styled(word.upper().replace("_", " "), doc.tone_of(document.status))
         lines = [f"{status}: {document.answer}", *(f"Note: {note}" for note in document.notes)]
-        previous: Block | None = None
+        previous: doc.Block | None = None
         for block in document.blocks:
             if drawn := list(self._lines(block)):
-                lines += drawn if isinstance(previous, Heading) else ["", *drawn]
+                lines += drawn if isinstance(previous, doc.Heading) else ["", *drawn]
                 previous = block
         return "\n".join(lines) + "\n"
 
-    def _lines(self, block: Block) -> Iterator[str]:
+    def _lines(self, block: doc.Block) -> Iterator[str]:
         match block:
-            case Heading(text, subject):
+            case doc.Heading(text, subject):
                 yield self._styled(f"{text}: {subject}" if subject else text, "bold")
-            case Paragraph(text):
+            case doc.Paragraph(text):
                 yield text
-            case Facts(rows):
+            case doc.Facts(rows):
                 width = max((len(label) for label, _ in rows), default=0)
                 for label, cell in rows:
                     yield f"  {self._styled(label.ljust(width), 'dim')}  {self._cell(cell)}"
-            case Contrast(expected, actual):
+            case doc.Contrast(expected, actual):
                 if expected is not None:
                     yield f"  {self._styled('Expected', 'good')}  {expected}"
                 if actual is not None:
                     yield f"  {self._styled('Actual', 'bad')}    {actual}"
-            case Table():
+            case doc.Table():
                 yield from self._table(block if block.whole else block.first())
-            case Code(title, lines, diff=False):
+            case doc.Code(title, lines, diff=False):
                 yield self._styled(title, "bold")
                 yield from (f"  {self._styled('|', 'dim')} {line}" for line in lines)
-            case Command(title, text):
+            case doc.Command(title, text):
                 yield self._styled(f"{title}:", "bold")
                 yield f"  {self._styled(text, 'command')}"
 
-    def _table(self, table: Table) -> Iterator[str]:
+    def _table(self, table: doc.Table) -> Iterator[str]:
         numeric = table.numeric_columns()
         widths = [
-            min(_WIDEST_COLUMN, max(_width(format_cell(cell)) for cell in column))
+            min(_WIDEST_COLUMN, max(_width(doc.format_cell(cell)) for cell in column))
             for column in zip(table.columns, *table.rows, strict=True)
         ]
 
-        def line(row: Sequence[Cell]) -> str:
+        def line(row: doc.Row) -> str:
             cells = []
             for cell, width, right in zip(row, widths, numeric, strict=True):
-                padding = " " * (width - _width(format_cell(cell)))
+                padding = " " * (width - _width(doc.format_cell(cell)))
                 cells.append(padding + self._cell(cell) if right else self._cell(cell) + padding)
             return ("  " + "  ".join(cells)).rstrip(" ")
 
@@ -134,13 +115,13 @@ class _Page:
         if table.left_out:
             yield f"  {table.footer()}"
 
-    def _cell(self, cell: Cell) -> str:
+    def _cell(self, cell: doc.Cell) -> str:
         match cell:
-            case Status(text) | Link(Status(text)):
-                return self._styled(text, tone_of(text))
-            case File(path):
+            case doc.Status(text) | doc.Link(doc.Status(text)):
+                return self._styled(text, doc.tone_of(text))
+            case doc.File(path):
                 return os.path.join(self._folder, path)
-        return format_cell(cell)
+        return doc.format_cell(cell)
 
     def _styled(self, text: str, style: str) -> str:
         return f"\x1b[{_SGR[style]}m{text}\x1b[0m" if self._colour and style in _SGR else text

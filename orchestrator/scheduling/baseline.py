@@ -9,8 +9,8 @@ from collections.abc import Collection
 from concurrent.futures import Future
 from pathlib import Path
 
+from ksect.jobs.parity.check import BASELINE
 from ksect.jobs.shipping.bundle import Bundle, bundle_of
-from ksect.jobs.trial.settings import BASELINE
 from ksect.orchestrator.cluster.worker import Trial, TrialDone
 from ksect.orchestrator.search.protocol import Plan, Probe
 from ksect.orchestrator.store.folder import trial_folder

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ksect.jobs.errors import DiskFull, KsectError
 from ksect.jobs.model import Result
-from ksect.jobs.parity.registry import Check
+from ksect.jobs.parity.check import Check
 from ksect.orchestrator.cluster.cluster import Cluster, NoNodeFits
 from ksect.orchestrator.cluster.gateway import in_thread
 from ksect.orchestrator.cluster.worker import Trial, TrialDone, Worker

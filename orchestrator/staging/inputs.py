@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import check_writable
-from ksect.jobs.parity.registry import Check
+from ksect.jobs.parity.check import Check
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.registry import load_patches
 from ksect.jobs.trial.command.environment import trial_path

@@ -1,1 +1,1 @@
-"""`ksect compare checkpoints`, and the readers of checkpoints that `ksect inspect` shares."""
+"""Do two checkpoints hold the same tensors?"""

@@ -15,10 +15,11 @@ from ksect.jobs.parity.checkpoints.model import (
     PrefixCounts,
     TensorType,
 )
-from ksect.jobs.parity.checkpoints.reader import read_checkpoint
-from ksect.jobs.parity.checkpoints.tensor import Checkpoint, Tensor, top_prefix
-from ksect.jobs.parity.checkpoints.values import Pairs, measure
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.tensors.figures import Figures
+from ksect.jobs.parity.tensors.reader import read_checkpoint
+from ksect.jobs.parity.tensors.tensor import Checkpoint, Tensor, top_prefix
+from ksect.jobs.parity.tensors.values import Pairs, measure
 from ksect.jobs.wording import counted, listed, sentence
 
 
@@ -88,12 +89,24 @@ def _differences(
         for name, (a, b) in common.items()
         if a.shape == b.shape and (a.dtype == b.dtype or not (a.packed or b.packed))
     }
-    figures = measure(pairs, options, mapper)
+    figures = measure(pairs, options.rtol, options.atol, mapper)
     return {
-        name: figures[name].difference(name, a.nbytes if a.packed else a.elements)
+        name: _difference(name, figures[name], a.nbytes if a.packed else a.elements)
         for name, (a, b) in pairs.items()
         if figures[name].max_abs != 0 or a.dtype != b.dtype
     }
+
+
+def _difference(name: str, figures: Figures, elements: int) -> Difference:
+    return Difference(
+        name=name,
+        count=figures.past_tolerance,
+        elements=elements,
+        max_abs=figures.max_abs,
+        max_rel=figures.max_rel,
+        mean_abs=figures.sum_abs / max(elements, 1),
+        cosine=figures.cosine,
+    )
 
 
 def _type(tensor: Tensor) -> TensorType:

@@ -6,11 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ksect.jobs.parity.checkpoints.blocks import blocks
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
-from ksect.jobs.parity.checkpoints.tensor import Tensor
-from ksect.jobs.parity.checkpoints.values import Pairs, measure
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.tensors.blocks import blocks
+from ksect.jobs.parity.tensors.tensor import Tensor
+from ksect.jobs.parity.tensors.values import Pairs, measure
 from ksect.jobs.wording import listed
 
 Tensors = dict[str, Tensor]
@@ -21,7 +21,7 @@ _WRAPPER = re.compile(
 )
 _TIED_HEAD = re.compile(r"(?<![^.])(lm_head|output_layer|predictions\.decoder)\.weight$")
 _DEEPEST_PREFIX = 6
-_PATCH = 16  # the side of the square that is tried before a whole matrix is read
+_SAMPLE_SIDE = 16  # of the square that is tried before a whole matrix is read
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Hints:
         yield from self._transposed(differing)
 
     def _alike(self, pairs: Pairs, options: CheckpointOptions, mapper: Mapper) -> list[str]:
-        figures = measure(pairs, options, mapper)
+        figures = measure(pairs, options.rtol, options.atol, mapper)
         return [name for name in pairs if not figures[name].past_tolerance]
 
     def _of_values(self, renamed: dict[str, str]) -> str:
@@ -83,12 +83,12 @@ class Hints:
 
         if not twins:
             return
-        by_patch = {_patch_bytes(tensors[name]): name for name in reversed(twins)}
+        by_sample = {_sample_bytes(tensors[name]): name for name in reversed(twins)}
         twin_of = {}
         for name in omitted:
-            key = _patch_bytes(tensors[name])
-            if key in by_patch and any(key[1]):  # matrices of zeros are equal without being tied
-                twin_of[name] = by_patch[key]
+            key = _sample_bytes(tensors[name])
+            if key in by_sample and any(key[1]):  # matrices of zeros are equal without being tied
+                twin_of[name] = by_sample[key]
         pairs = {name: (tensors[name], tensors[twin]) for name, twin in twin_of.items()}
         copies = defaultdict(list)
         for name in self._alike(pairs, CheckpointOptions(), self.mapper):
@@ -105,8 +105,8 @@ class Hints:
         }
         equal = []
         if not self.options.keys_only:
-            patches = {name: (_patch(a), _patch(b)) for name, (a, b) in pairs.items()}
-            likely = {name: pairs[name] for name in self._alike(patches, self.options, in_process)}
+            samples = {name: (_sample(a), _sample(b)) for name, (a, b) in pairs.items()}
+            likely = {name: pairs[name] for name in self._alike(samples, self.options, in_process)}
             equal = self._alike(likely, self.options, self.mapper)
         if equal:
             yield f"B holds the values of A transposed in {listed(equal)}."
@@ -121,15 +121,15 @@ def _is_matrix(tensor: Tensor) -> bool:
     return len(tensor.shape) == 2 and tensor.elements > 0 and not tensor.packed
 
 
-def _patch(matrix: Tensor) -> Tensor:
+def _sample(matrix: Tensor) -> Tensor:
     """From the middle, since an embedding's first and last rows are often padding."""
     for axis, size in enumerate(matrix.shape):
-        matrix = matrix.narrowed(axis, max(size - _PATCH, 0) // 2, _PATCH)
+        matrix = matrix.narrowed(axis, max(size - _SAMPLE_SIDE, 0) // 2, _SAMPLE_SIDE)
     return matrix
 
 
-def _patch_bytes(matrix: Tensor) -> tuple[tuple[int, ...], bytes]:
-    return matrix.shape, b"".join(blocks(_patch(matrix), _PATCH**2))
+def _sample_bytes(matrix: Tensor) -> tuple[tuple[int, ...], bytes]:
+    return matrix.shape, b"".join(blocks(_sample(matrix), _SAMPLE_SIDE**2))
 
 
 def _renamed(only_a: list[str], only_b: list[str]) -> tuple[dict[str, str], str]:

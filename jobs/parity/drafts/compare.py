@@ -12,7 +12,7 @@ from ksect.jobs.parity.mapper import Mapper, in_process
 _MOST_ROUNDS_SHOWN = 10
 
 
-class _Tally:
+class _WindowCounts:
     """One window, over all rounds."""
 
     def __init__(self) -> None:
@@ -57,11 +57,11 @@ class _Tally:
 def compare(a: Path, b: Path, options: DraftOptions, mapper: Mapper = in_process) -> DraftsResult:
     """Nearly all the time goes into unpickling, which cannot be split, so `mapper` is idle."""
     pairs = _paired_rounds(a, b)
-    tallies = {name: _Tally() for name in WINDOWS}
+    counters = {name: _WindowCounts() for name in WINDOWS}
     for ours, theirs in pairs:
-        for name, tally in tallies.items():
-            tally.add(ours.windows[name], theirs.windows[name])
-    windows = {name: tally.window() for name, tally in tallies.items()}
+        for name, counter in counters.items():
+            counter.add(ours.windows[name], theirs.windows[name])
+    windows = {name: counter.window() for name, counter in counters.items()}
     different = [ours.number for ours, theirs in pairs if ours.windows != theirs.windows]
     passes = all(
         (window.blocks - window.blocks_different) / window.blocks >= options.min_agreement
@@ -72,9 +72,9 @@ def compare(a: Path, b: Path, options: DraftOptions, mapper: Mapper = in_process
         status="pass" if passes else "fail",
         detail=_detail(windows, different, passes, options),
         notes=[
-            f"In window {name}, {tally.uneven:,} blocks differ in length, and count as different."
-            for name, tally in tallies.items()
-            if tally.uneven
+            f"In window {name}, {counter.uneven:,} blocks differ in length, and count as different."
+            for name, counter in counters.items()
+            if counter.uneven
         ],
         a=a.name,
         b=b.name,
@@ -82,7 +82,7 @@ def compare(a: Path, b: Path, options: DraftOptions, mapper: Mapper = in_process
         A=windows["A"],
         B=windows["B"],
         routing_rows_same_expert_set=_routing(pairs),
-        position_equal={name: tally.position_equal() for name, tally in tallies.items()},
+        position_equal={name: counter.position_equal() for name, counter in counters.items()},
         first_different_rounds=different[:_MOST_ROUNDS_SHOWN],
     )
 

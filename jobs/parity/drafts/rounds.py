@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.torch_file import load_torch_file
+from ksect.jobs.parity.tensors.torch_file import load_torch_file
 
 WINDOWS = ("A", "B")
 

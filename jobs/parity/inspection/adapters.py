@@ -2,10 +2,10 @@
 
 import re
 
-from ksect.jobs.parity.checkpoints.tensor import Tensor
 from ksect.jobs.parity.inspection.architectures import UNKNOWN
 from ksect.jobs.parity.inspection.model import Component
 from ksect.jobs.parity.inspection.structure import UNET_FAMILIES, Structure, container_of
+from ksect.jobs.parity.tensors.tensor import Tensor
 
 _DOWN = r"lora_down|lora_A|lora(_linear_layer)?\d?\.down|hada_w1_b"
 _ADAPTER_TENSOR = re.compile(

@@ -4,13 +4,13 @@ from collections import Counter
 from pathlib import Path
 from typing import get_args
 
-from ksect.jobs.parity.checkpoints.reader import read_checkpoint
-from ksect.jobs.parity.checkpoints.tensor import top_prefix
 from ksect.jobs.parity.inspection.adapters import classify_adapter, is_adapter
 from ksect.jobs.parity.inspection.architectures import UNKNOWN
 from ksect.jobs.parity.inspection.model import Component, InspectOptions, InspectResult, TensorRow
 from ksect.jobs.parity.inspection.structure import classify
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.tensors.reader import read_checkpoint
+from ksect.jobs.parity.tensors.tensor import top_prefix
 from ksect.jobs.wording import counted
 
 _SAMPLES = 5

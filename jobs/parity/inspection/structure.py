@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ksect.jobs.parity.checkpoints.tensor import Tensor
 from ksect.jobs.parity.inspection.architectures import (
     DIFFUSION_PARTS,
     LANGUAGE_MODELS,
@@ -14,6 +13,7 @@ from ksect.jobs.parity.inspection.architectures import (
     Architecture,
 )
 from ksect.jobs.parity.inspection.model import Component
+from ksect.jobs.parity.tensors.tensor import Tensor
 
 # Prefixes under which single files and diffusers pipelines keep a component, whatever its kind.
 _WRAPPERS = r"(?:(?:module|_orig_mod)\.)*"
@@ -26,10 +26,10 @@ _CONTAINERS: dict[Component, re.Pattern[str]] = {
 }
 _PIPELINE_TRANSFORMER = re.compile(r"transformer(_\d+)?\.")
 # Inside a conditioner or beside the components, but none of them.
-_BYSTANDERS = re.compile(
+_NOT_COMPONENTS = re.compile(
     r"(model_ema|control_model|safety_checker|image_encoder)\.|(.*\.)?(model_sampling|visual)\."
 )
-_OTHER_SENSES = re.compile(r"(?<![^.\n])(vision_\w+|visual\w*|audio_\w+)\.")
+_OTHER_MODALITIES = re.compile(r"(?<![^.\n])(vision_\w+|visual\w*|audio_\w+)\.")
 _NUMBER = re.compile(r"(?<![^.])\d+(?![^.])")
 _MOST_ROOTS = 64  # of one architecture; a file holds a few models at most
 
@@ -65,17 +65,17 @@ def classify(tensors: dict[str, Tensor]) -> Structure:
     deepest_first = sorted(parts + encoders, key=lambda each: -len(each.root))
     component_of = {outline: _component(outline, deepest_first) for outline in outlines}
     found = set(component_of.values())
-    has_other_senses = any(map(_OTHER_SENSES.search, outlines))
-    if "vae" in found:  # only in this company is `transformer` a denoiser, and not GPT-2
+    is_multimodal = any(map(_OTHER_MODALITIES.search, outlines))
+    if "vae" in found:  # only beside a VAE is `transformer` a denoiser, and not GPT-2
         component_of |= dict.fromkeys(filter(_PIPELINE_TRANSFORMER.match, outlines), "denoiser")
     if found & {"denoiser", "vae"}:
         components = {name: component_of[outline] for name, outline in outline_of.items()}
         return Structure(_diffusion_family(tensors, components, parts), components)
-    if found == {"text_encoder"} and not has_other_senses:
+    if found == {"text_encoder"} and not is_multimodal:
         families = {each.architecture.family for each in encoders}
         family = families.pop() if len(families) == 1 else UNKNOWN
         return Structure(family, dict.fromkeys(tensors, "text_encoder"))
-    family = UNKNOWN if has_other_senses else _language_family(outlines)
+    family = UNKNOWN if is_multimodal else _language_family(outlines)
     return Structure(family, dict.fromkeys(tensors, "other"))
 
 
@@ -110,7 +110,7 @@ def _roots(architecture: Architecture, lines: str) -> Iterator[str]:
 
 
 def _component(outline: str, found: list[_Found]) -> Component:
-    if _BYSTANDERS.match(outline):
+    if _NOT_COMPONENTS.match(outline):
         return "other"
     inside = (each.architecture.component for each in found if outline.startswith(each.root))
     return container_of(outline) or next(inside, "other")
@@ -122,7 +122,7 @@ def _diffusion_family(
     families = {
         each.architecture.family
         for each in parts
-        if each.architecture.component == "denoiser" and not _BYSTANDERS.match(each.root)
+        if each.architecture.component == "denoiser" and not _NOT_COMPONENTS.match(each.root)
     }
     if UNET in families:
         return _unet_family(tensors, components)

@@ -38,12 +38,12 @@ def summarise(name: str, points: list[Point], with_curve: bool) -> MetricSummary
 
 
 def _curve(points: list[Point]) -> Curve:
-    """Of each stretch the point that differs most, and every point around the first difference."""
+    """Of each bucket the point that differs most, and every point around the first difference."""
     stride = math.ceil(len(points) / _CURVE_POINTS)
     kept = {0, len(points) - 1}
     for start in range(0, len(points), stride):
-        stretch = range(start, min(start + stride, len(points)))
-        kept.add(max(stretch, key=lambda index: _interest(points[index])))
+        bucket = range(start, min(start + stride, len(points)))
+        kept.add(max(bucket, key=lambda index: _deviation(points[index])))
     if first := first_difference(points):
         index = points.index(first)
         kept.update(range(max(index - 5, 0), min(index + 6, len(points))))
@@ -51,7 +51,7 @@ def _curve(points: list[Point]) -> Curve:
     return Curve(steps=list(steps), a=list(a), b=list(b))
 
 
-def _interest(point: Point) -> tuple[bool, float]:
+def _deviation(point: Point) -> tuple[bool, float]:
     if point.a is None or point.b is None:
         return point.differs, -1
     return point.differs, abs(point.b - point.a) if math.isfinite(point.b - point.a) else math.inf

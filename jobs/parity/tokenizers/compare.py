@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ksect.jobs import limits
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.tokenizers.batch import Batch, BatchCounts, compare_batch
 from ksect.jobs.parity.tokenizers.encoder import Source, load, locate
 from ksect.jobs.parity.tokenizers.model import (
     Counts,
@@ -18,7 +19,6 @@ from ksect.jobs.parity.tokenizers.model import (
     TokenizersResult,
 )
 from ksect.jobs.parity.tokenizers.records import read_texts
-from ksect.jobs.parity.tokenizers.tally import Batch, BatchTally, tally_batch
 from ksect.jobs.parity.tokenizers.vocabulary import compare_special_tokens, compare_vocabularies
 
 _BATCH_RECORDS = 4096
@@ -33,38 +33,38 @@ def compare(
     batches = _batches(source_a, source_b, options)
     first = next(batches)  # most bad data shows here, before the slow loading
     ours, theirs = load(source_a), load(source_b)
-    tally = BatchTally()
-    for part in mapper(tally_batch, chain([first], batches)):
-        tally.add(part)
+    counts = BatchCounts()
+    for part in mapper(compare_batch, chain([first], batches)):
+        counts.add(part)
 
-    records = tally.a.total()
+    records = counts.a.total()
     vocabulary = compare_vocabularies(ours, theirs)
     notes = [
         f"{name} has its own code, which was not run: a tokenizer of transformers stood in for it."
         for name, tokenizer in ((a, ours), (b, theirs))
         if "auto_map" in tokenizer.init_kwargs and not options.trust_remote_code
     ]
-    if not tally.different and any(vocabulary.examples.values()):
+    if not counts.different and any(vocabulary.examples.values()):
         notes.append("The vocabularies differ, though no record shows it.")
     return TokenizersResult(
-        status="fail" if tally.different else "pass",
-        detail=_detail(tally),
+        status="fail" if counts.different else "pass",
+        detail=_detail(counts),
         notes=notes,
         a_name=str(a),
         b_name=str(b),
         records=records,
-        records_different=tally.different,
-        a=_counts(tally.a),
-        b=_counts(tally.b),
-        difference=_difference(tally.difference),
-        same_ids=(records - tally.different) / records,
-        most_different=tally.most_different,
+        records_different=counts.different,
+        a=_counts(counts.a),
+        b=_counts(counts.b),
+        difference=_difference(counts.difference),
+        same_ids=(records - counts.different) / records,
+        most_different=counts.most_different,
         vocabulary=vocabulary,
         special_tokens=compare_special_tokens(ours, theirs),
         histograms=Histograms(
-            a=_histogram(tally.a, span=tally.a + tally.b),
-            b=_histogram(tally.b, span=tally.a + tally.b),
-            difference=_histogram(tally.difference, span=tally.difference),
+            a=_histogram(counts.a, span=counts.a + counts.b),
+            b=_histogram(counts.b, span=counts.a + counts.b),
+            difference=_histogram(counts.difference, span=counts.difference),
         ),
     )
 
@@ -112,12 +112,12 @@ def _histogram(records: Counter[int], span: Counter[int]) -> Histogram:
     return Histogram(start=start, width=width, counts=counts)
 
 
-def _detail(tally: BatchTally) -> str:
-    records = tally.a.total()
-    if not tally.different:
-        return f"All {records:,} records have the same ids, {_total(tally.a):,} tokens in all."
+def _detail(counts: BatchCounts) -> str:
+    records = counts.a.total()
+    if not counts.different:
+        return f"All {records:,} records have the same ids, {_total(counts.a):,} tokens in all."
     return (
-        f"{tally.different:,} of {records:,} records have different ids, first on line "
-        f"{tally.first_different_line}: {_total(tally.b):,} tokens in all, and "
-        f"{_total(tally.a):,} in the reference."
+        f"{counts.different:,} of {records:,} records have different ids, first on line "
+        f"{counts.first_different_line}: {_total(counts.b):,} tokens in all, and "
+        f"{_total(counts.a):,} in the reference."
     )

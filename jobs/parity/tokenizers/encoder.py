@@ -52,7 +52,7 @@ def _files_in(folder: Path) -> list[Path]:
     )
 
 
-def forgo_torch() -> None:
+def block_torch_import() -> None:
     """Spare transformers the import of torch, in a process that will never need torch.
 
     This cannot be undone, so it is for a command that ends with its comparison, starts no Ray and

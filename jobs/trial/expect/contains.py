@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from ksect.jobs.text import without_escapes
-from ksect.jobs.trial.expect.mismatch import Mismatch
+from ksect.jobs.trial.expect.mismatch import FailedCheck
 from ksect.jobs.trial.logs import Log, line_at
 from ksect.jobs.verdict import UNFINISHED
 from ksect.jobs.wording import shortened
@@ -15,14 +15,14 @@ _MOST_LINES = 2000
 _NUMBER = re.compile(r"[-+]?(?:\d[\d.]*(?:e[-+]?\d+)?|\bnan\b|\binf\b)", re.IGNORECASE)
 
 
-def check_contains(wanted: str, log: Log) -> Mismatch | None:
+def check_contains(wanted: str, log: Log) -> FailedCheck | None:
     wanted = without_escapes(wanted)
     if log.contains(wanted):
         return None
     nearest = _nearest_line(log, wanted)
     seen = f'the nearest line is "{shortened(nearest)}"' if nearest else "it is empty"
     unfinished = _shape(wanted) not in _shape(nearest)
-    return Mismatch(
+    return FailedCheck(
         f'The log does not contain "{shortened(wanted)}"; {seen}.',
         signature=UNFINISHED if unfinished else "",
         expected=wanted,

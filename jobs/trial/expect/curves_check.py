@@ -5,18 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.check import BASELINE
+from ksect.jobs.parity.metrics.check import ExpectedMetrics
 from ksect.jobs.parity.metrics.compare import compare_curves
 from ksect.jobs.parity.metrics.curves import Curves, load_curves, save_curves
 from ksect.jobs.parity.metrics.model import Divergence
 from ksect.jobs.parity.metrics.read import read_curves
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.expect.early_stop import EarlyStop
-from ksect.jobs.trial.expect.mismatch import Mismatch, missing_output
+from ksect.jobs.trial.expect.mismatch import FailedCheck, missing_output
 from ksect.jobs.trial.expect.output_check import keep_result
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
 from ksect.jobs.trial.report import CURVES
-from ksect.jobs.trial.settings import BASELINE, ExpectedMetrics
 
 
 class CurvesCheck:
@@ -55,7 +56,7 @@ class CurvesCheck:
         assert reference is not None
         return self.early_stop.would_have_stopped(reference)
 
-    def stopped(self) -> Mismatch | None:
+    def stopped(self) -> FailedCheck | None:
         """Why the test was stopped early, if it was."""
         if not (divergence := self.early_stop.divergence):
             return None
@@ -66,7 +67,7 @@ class CurvesCheck:
                 keep_result(result, self._folder)
         return _mismatch(divergence, f"{divergence.describe()}; the test was stopped there.")
 
-    def find_output(self) -> Mismatch | None:
+    def find_output(self) -> FailedCheck | None:
         if not (files := self._files()):
             return missing_output(f"The test did not write {self.options.path}.")
         try:
@@ -77,14 +78,14 @@ class CurvesCheck:
         save_curves(self._curves, self._folder / CURVES)
         return None
 
-    def become_reference(self) -> Mismatch | None:
+    def become_reference(self) -> FailedCheck | None:
         try:
             compare_curves(self._curves, self._curves, self.options)
         except KsectError as error:
             return missing_output(f"The test's metrics cannot be the reference: {error}")
         return None
 
-    def compare(self, baseline: Path | None) -> Mismatch | None:
+    def compare(self, baseline: Path | None) -> FailedCheck | None:
         reference = self._load_reference(baseline)
         assert reference is not None
         try:
@@ -110,12 +111,12 @@ class CurvesCheck:
         return self._reference
 
 
-def _mismatch(divergence: Divergence, detail: str) -> Mismatch:
+def _mismatch(divergence: Divergence, detail: str) -> FailedCheck:
     def line(value: float | None) -> str:
         shown = "missing" if value is None else repr(value)
         return f"{divergence.metric} at step {divergence.step}: {shown}"
 
-    return Mismatch(
+    return FailedCheck(
         detail,
         expected=line(divergence.a),
         actual=line(divergence.b),

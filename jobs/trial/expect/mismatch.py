@@ -6,7 +6,7 @@ from ksect.jobs.verdict import UNFINISHED
 
 
 @dataclass(frozen=True)
-class Mismatch:
+class FailedCheck:
     detail: str
     signature: str = ""
     expected: str | None = None
@@ -15,5 +15,5 @@ class Mismatch:
     unfinished: bool = False
 
 
-def missing_output(detail: str) -> Mismatch:
-    return Mismatch(detail, UNFINISHED, unfinished=True)
+def missing_output(detail: str) -> FailedCheck:
+    return FailedCheck(detail, UNFINISHED, unfinished=True)

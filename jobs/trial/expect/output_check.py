@@ -1,5 +1,6 @@
 """The parity checks of `expect`, as one trial runs them."""
 
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,14 +8,12 @@ from typing import Any
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
+from ksect.jobs.parity.check import Expected
 from ksect.jobs.parity.mapper import Part, Piece
-from ksect.jobs.parity.registry import comparison
 from ksect.jobs.trial.control import Control
-from ksect.jobs.trial.expect.mismatch import Mismatch, missing_output
-from ksect.jobs.trial.expect.references import keep_output, kept_output
+from ksect.jobs.trial.expect.mismatch import FailedCheck, missing_output
 from ksect.jobs.trial.outputs import Outputs
-from ksect.jobs.trial.report import CHECK_RESULTS
-from ksect.jobs.trial.settings import Expected
+from ksect.jobs.trial.report import CHECK_RESULTS, OUTPUTS
 
 _MOST_ROWS = 1000  # of each list in a saved result
 
@@ -33,24 +32,33 @@ class OutputCheck:
     def delete_old_output(self) -> None:
         self.outputs.delete(self._path)
 
-    def find_output(self) -> Mismatch | None:
+    def find_output(self) -> FailedCheck | None:
         """All that can be said without the reference, and cheaply."""
         if not self._output.exists():
             return missing_output(f"The test did not write {self._path}.")
         return None
 
-    def become_reference(self) -> Mismatch | None:
+    def become_reference(self) -> FailedCheck | None:
+        """Copy the output out of the workspace, which the next trial resets."""
         if unreadable := self._unreadable():
             return unreadable
-        keep_output(self._output, kept_output(self.folder, self.kind, self._path))
+        output, copy = self._output, self._copy_in(self.folder)
+        if output.is_dir():
+            shutil.copytree(
+                output, copy, copy_function=shutil.copyfile, ignore_dangling_symlinks=True
+            )
+            return None
+        for name in (output.name, *self.options.files_beside(output)):
+            (copy.parent / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(output.parent / name, copy.parent / name)
         return None
 
-    def compare(self, baseline: Path | None) -> Mismatch | None:
+    def compare(self, baseline: Path | None) -> FailedCheck | None:
         """`baseline` is the reference trial's folder, unless the config names a reference."""
         reference: Path | str = self.shipped or self.options.reference  # else a hub name
         if baseline:
-            reference = kept_output(baseline, self.kind, self._path)
-        compare = comparison(self.kind).compare
+            reference = self._copy_in(baseline)
+        compare = self.options.comparison().compare
         try:
             result = compare(reference, self._output, self.options, self._until_cancelled)
         except KsectError as error:
@@ -61,9 +69,9 @@ class OutputCheck:
                 compare(reference, reference, self.options)
             except KsectError as cause:
                 raise KsectError(f"expect.{self.kind}: {cause}") from None
-            return Mismatch(f"{self._path} does not fit the reference: {error}")
+            return FailedCheck(f"{self._path} does not fit the reference: {error}")
         keep_result(result, self.folder)
-        return None if result.status == "pass" else Mismatch(f"{self._path}: {result.detail}")
+        return None if result.status == "pass" else FailedCheck(f"{self._path}: {result.detail}")
 
     def _until_cancelled(
         self, work: Callable[[Piece], Part], pieces: Iterable[Piece], /
@@ -72,12 +80,15 @@ class OutputCheck:
             self.control.raise_if_cancelled()
             yield work(piece)
 
-    def _unreadable(self) -> Mismatch | None:
+    def _unreadable(self) -> FailedCheck | None:
         try:
-            comparison(self.kind).validate(self._output, self.options)
+            self.options.comparison().validate(self._output, self.options)
         except KsectError as error:
             return missing_output(f"The test's output cannot be read: {error}")
         return None
+
+    def _copy_in(self, trial_folder: Path) -> Path:
+        return trial_folder / OUTPUTS / self.kind / Path(self._path).name
 
     @property
     def _path(self) -> str:

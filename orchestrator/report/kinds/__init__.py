@@ -1,1 +1,1 @@
-"""One module for each kind of result, whose `blocks(result, folder)` says what to show of it."""
+"""One module for each result but a check's. Its `blocks(result, folder)` says what to show."""

@@ -6,20 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from ksect.jobs.wording import counted, duration, percent
+from ksect.orchestrator.report import document as doc
 from ksect.orchestrator.report import evidence
-from ksect.orchestrator.report.document import (
-    Block,
-    Cell,
-    Code,
-    Command,
-    Contrast,
-    Facts,
-    File,
-    Heading,
-    HtmlOnly,
-    Verbatim,
-    names,
-)
 from ksect.orchestrator.report.kinds.test import coverage_blocks
 from ksect.orchestrator.results import BisectResult, Culprit
 
@@ -28,40 +16,40 @@ _NAMED_NEEDS = 5
 _COMMIT = re.compile(r"commit [0-9a-f]+\n(?:.+\n)+\n {4}(?P<subject>.+)")  # as `git log` has it
 
 
-def blocks(result: BisectResult, folder: Path | None) -> Iterator[Block]:
+def blocks(result: BisectResult, folder: Path | None) -> Iterator[doc.Block]:
     trials = evidence.Trials(folder, result.patch_count) if folder else None
     for number, culprit in enumerate(result.culprits, 1):
         title = "Culprit" if len(result.culprits) == 1 else f"Culprit {number}"
-        yield Heading(title, " + ".join(culprit.patches))
-        yield Facts(list(_culprit_facts(culprit, result.patch_count)))
+        yield doc.Heading(title, " + ".join(culprit.patches))
+        yield doc.Facts(list(_culprit_facts(culprit, result.patch_count)))
         if culprit.expected is not None or culprit.actual is not None:
-            yield Contrast(culprit.expected, culprit.actual)
+            yield doc.Contrast(culprit.expected, culprit.actual)
         if culprit.reproduce:
-            yield Command("Reproduce it", culprit.reproduce)
+            yield doc.Command("Reproduce it", culprit.reproduce)
         for patch, text in zip(culprit.patches, culprit.texts, strict=False):
             if text.strip() not in ("", patch):
                 yield _patch("The patch" if len(culprit.patches) == 1 else patch, text)
         if trials:
-            yield HtmlOnly(partial(trials.against, culprit))
+            yield doc.HtmlOnly(partial(trials.proof, culprit))
     if trials and not result.culprits:
-        yield from trials.failure_of_nobody(result.status)
-    yield from names("Suspects that could not be told apart", result.suspects)
+        yield from trials.failure_without_culprit(result.status)
+    yield from doc.names("Suspects that could not be told apart", result.suspects)
 
-    yield Heading("The search")
-    yield Facts(list(_search_facts(result)))
+    yield doc.Heading("The search")
+    yield doc.Facts(list(_search_facts(result)))
     if result.remove != [patch for culprit in result.culprits for patch in culprit.patches]:
-        yield from names("The whole list passes without", result.remove)
+        yield from doc.names("The whole list passes without", result.remove)
     if result.resume:
-        yield Command("Carry on", result.resume)
+        yield doc.Command("Carry on", result.resume)
     if trials:
         marked = [position - 1 for culprit in result.culprits for position in culprit.positions]
-        yield HtmlOnly(partial(trials.overview, marked))
+        yield doc.HtmlOnly(partial(trials.overview, marked))
     yield from coverage_blocks(result.coverage, folder)
 
 
-def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[tuple[str, Cell]]:
+def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[doc.Fact]:
     for commit in filter(None, map(_COMMIT.match, culprit.texts)):
-        yield "Subject", Verbatim(commit["subject"])
+        yield "Subject", doc.Verbatim(commit["subject"])
     yield "Failure", f"{culprit.failure}: {culprit.detail}" if culprit.detail else culprit.failure
     if culprit.positions:
         places = " and ".join(f"{position:,}" for position in culprit.positions)
@@ -71,31 +59,29 @@ def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[tuple[str, Ce
         good, bad = counted(len(culprit.good_trials), "good trial"), len(culprit.bad_trials)
         yield "Proof", f"{good} without it, {bad:,} bad with it"
     if culprit.good_log:
-        yield "Good log", File(culprit.good_log)
+        yield "Good log", doc.File(culprit.good_log)
     if culprit.bad_log:
-        yield "Bad log", File(culprit.bad_log)
+        yield "Bad log", doc.File(culprit.bad_log)
     if len(culprit.needs) > _NAMED_NEEDS:
         yield "Needs", f"{len(culprit.needs):,} other patches to build or run; see result.json"
     elif culprit.needs:
-        yield "Needs", Verbatim(", ".join(culprit.needs))
+        yield "Needs", doc.Verbatim(", ".join(culprit.needs))
 
 
-def _patch(title: str, text: str) -> Code:
+def _patch(title: str, text: str) -> doc.Code:
     lines = text.replace("\r\n", "\n").rstrip("\n").split("\n")
     if len(lines) > _PATCH_LINES:
         lines[_PATCH_LINES:] = [f"... and {counted(len(lines) - _PATCH_LINES, 'more line')}"]
-    return Code(title, lines, diff=True)
+    return doc.Code(title, lines, diff=True)
 
 
-def _search_facts(result: BisectResult) -> Iterator[tuple[str, Cell]]:
+def _search_facts(result: BisectResult) -> Iterator[doc.Fact]:
     yield "Patches", result.patch_count
     yield "Trials", result.trials
     yield "Time", duration(result.seconds)
     if result.culprits and result.complete:
-        yield (
-            "Complete",
-            f"yes: the whole list passes without {counted(len(result.remove), 'patch', 'patches')}",
-        )
+        removed = counted(len(result.remove), "patch", "patches")
+        yield "Complete", f"yes: the whole list passes without {removed}"
     elif result.culprits:
         yield "Complete", "no: the rest of the list was not seen to pass"
     if result.confidence is not None:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from ksect.jobs.wording import byte_size
 from ksect.orchestrator.config.resources import format_resources
-from ksect.orchestrator.report.document import Block, Cell, Facts, Heading
+from ksect.orchestrator.report import document as doc
 from ksect.orchestrator.results import DoctorResult
 
 
-def blocks(result: DoctorResult, folder: Path | None) -> Iterator[Block]:
+def blocks(result: DoctorResult, folder: Path | None) -> Iterator[doc.Block]:
     for node in result.nodes:
-        facts: list[tuple[str, Cell]] = [
+        facts: list[doc.Fact] = [
             ("Resources", format_resources(node.resources)),
             ("Versions", f"Python {node.python}, Ray {node.ray}, ksect {node.ksect or 'missing'}"),
             ("Free disk", f"{byte_size(node.free_bytes)} in {node.work_dir}"),
@@ -20,5 +20,5 @@ def blocks(result: DoctorResult, folder: Path | None) -> Iterator[Block]:
             facts.append(("Trials at once", node.slots))
         if node.problem:
             facts.append(("Problem", node.problem))
-        yield Heading("Node", node.name)
-        yield Facts(facts)
+        yield doc.Heading("Node", node.name)
+        yield doc.Facts(facts)

@@ -6,54 +6,39 @@ from functools import partial
 from pathlib import Path
 
 from ksect.jobs.wording import duration
-from ksect.orchestrator.config.titles import format_params, job_title
-from ksect.orchestrator.report.document import (
-    Block,
-    Cell,
-    Command,
-    Facts,
-    HtmlOnly,
-    Link,
-    Status,
-    Table,
-    Verbatim,
-)
+from ksect.orchestrator.config.job import format_params, job_title
+from ksect.orchestrator.report import document as doc
 from ksect.orchestrator.results import SweepResult, SweepRow
 
 _GRID_COLUMNS = 12
 
 
-def blocks(result: SweepResult, folder: Path | None) -> Iterator[Block]:
-    yield Facts(
+def blocks(result: SweepResult, folder: Path | None) -> Iterator[doc.Block]:
+    name, time = doc.Verbatim(result.name), duration(result.seconds)
+    yield doc.Facts([("Sweep", name), ("Jobs", len(result.jobs)), ("Time", time)])
+    yield doc.HtmlOnly(partial(_grids, result.jobs))
+    rows: list[doc.Row] = [
         [
-            ("Sweep", Verbatim(result.name)),
-            ("Jobs", len(result.jobs)),
-            ("Time", duration(result.seconds)),
-        ]
-    )
-    yield HtmlOnly(partial(_grids, result.jobs))
-    rows: list[list[Cell]] = [
-        [
-            _linked(Status(row.status), row),
-            _linked(Verbatim(job_title(row.name, row.params)), row),
+            _linked(doc.Status(row.status), row),
+            _linked(doc.Verbatim(job_title(row.name, row.params)), row),
             row.result.detail or getattr(row.result, "message", None) or "",
         ]
         for row in result.jobs
     ]
-    yield Table("Jobs", ["Status", "Job", "Result"], rows, whole=True)
+    yield doc.Table("Jobs", ["Status", "Job", "Result"], rows, whole=True)
     if result.resume:
-        yield Command("Carry on", result.resume)
+        yield doc.Command("Carry on", result.resume)
 
 
 def _params(row: SweepRow, keys: Sequence[str]) -> str:
     return format_params({key: row.params.get(key) for key in keys})
 
 
-def _linked(label: Verbatim | Status, row: SweepRow) -> Cell:
-    return Link(label, f"{row.folder}/report.html") if row.folder else label
+def _linked(label: doc.Verbatim | doc.Status, row: SweepRow) -> doc.Cell:
+    return doc.Link(label, f"{row.folder}/report.html") if row.folder else label
 
 
-def _grids(jobs: Sequence[SweepRow]) -> Iterator[Table]:
+def _grids(jobs: Sequence[SweepRow]) -> Iterator[doc.Table]:
     """The key with the fewest values runs across, and the others down."""
     by_name: dict[str, list[SweepRow]] = defaultdict(list)
     for row in jobs:
@@ -66,8 +51,8 @@ def _grids(jobs: Sequence[SweepRow]) -> Iterator[Table]:
         if len(values[across]) > _GRID_COLUMNS:
             continue
         down = [key for key in values if key != across]
-        grid: dict[str, dict[str, Cell]] = defaultdict(dict)
+        grid: dict[str, dict[str, doc.Cell]] = defaultdict(dict)
         for row in rows:
-            grid[_params(row, down)][_params(row, [across])] = _linked(Status(row.status), row)
-        lines = [[Verbatim(label), *map(line.get, values[across])] for label, line in grid.items()]
-        yield Table(name, ["", *values[across]], lines, whole=True)
+            grid[_params(row, down)][_params(row, [across])] = _linked(doc.Status(row.status), row)
+        lines = [[doc.Verbatim(key), *map(line.get, values[across])] for key, line in grid.items()]
+        yield doc.Table(name, ["", *values[across]], lines, whole=True)

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 
 from ksect.jobs.parity.checkpoints.compare import compare
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
-from ksect.jobs.parity.checkpoints.tensor import DTYPES
+from ksect.jobs.parity.tensors.tensor import DTYPES
 
 
 def save(path, tensors):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.torch_file import load_torch_file
+from ksect.jobs.parity.tensors.torch_file import load_torch_file
 
 
 @pytest.mark.parametrize("zipped", [True, False])

@@ -108,3 +108,10 @@ def test_heavy_imports_are_late(module):
     code = f"import sys, {module}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"torch", "transformers", "numpy", "matplotlib", "ray"}
+
+
+def test_help_needs_no_pydantic():
+    run = run_ksect("--help", env={"PYTHONPROFILEIMPORTTIME": "1"})
+    assert "inspect" in run.stdout
+    assert "typer" in run.stderr
+    assert "pydantic" not in run.stderr

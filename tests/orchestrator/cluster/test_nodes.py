@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import ksect
-from ksect.jobs.parity.checkpoints.values import PIECE_BYTES
+from ksect.jobs.parity.tensors.values import PIECE_BYTES
 from tests.command import finish, wait_until
 from tests.orchestrator.cluster.bisection import Bisection, assert_nothing_left
 from tests.workspaces import run_git

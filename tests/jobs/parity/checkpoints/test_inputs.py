@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints import blocks, values
 from ksect.jobs.parity.checkpoints.compare import compare, validate
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
-from ksect.jobs.parity.checkpoints.reader import read_checkpoint
+from ksect.jobs.parity.tensors import blocks, values
+from ksect.jobs.parity.tensors.reader import read_checkpoint
 from tests.jobs.parity.checkpoint_files import save, save_header, save_shards, save_sparse
 from tests.reference_data import reference_data
 

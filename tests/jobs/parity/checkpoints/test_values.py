@@ -8,9 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from ksect.jobs.parity.checkpoints import values
 from ksect.jobs.parity.checkpoints.compare import compare
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
+from ksect.jobs.parity.tensors import values
 from tests.jobs.parity.checkpoint_files import (
     assert_agrees_with_torch,
     compared,

@@ -136,10 +136,10 @@ class Doubling(PreTrainedTokenizerFast):
 COMPARE_WITHOUT_TORCH = """
 import sys
 from ksect.jobs.parity.tokenizers.compare import compare
-from ksect.jobs.parity.tokenizers.encoder import forgo_torch
+from ksect.jobs.parity.tokenizers.encoder import block_torch_import
 from ksect.jobs.parity.tokenizers.model import TokenizerOptions
 
-forgo_torch()
+block_torch_import()
 print(compare("a", "b", TokenizerOptions(data="data.jsonl", trust_remote_code=True)).same_ids)
 """
 

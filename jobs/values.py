@@ -1,4 +1,4 @@
-"""The kinds of value in a trial's settings: durations, commands, variables, patterns, paths."""
+"""The kinds of value in settings: durations, commands, variables, patterns, paths."""
 
 import math
 import posixpath

@@ -10,7 +10,7 @@ from typing import Any
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints.tensor import DTYPES, Checkpoint, Tensor, row_major, source_of
+from ksect.jobs.parity.tensors.tensor import DTYPES, Checkpoint, Tensor, row_major
 from ksect.jobs.text import open_bytes, parse_json
 
 _LENGTH_BYTES = 8
@@ -23,7 +23,7 @@ def read_safetensors(path: Path) -> Checkpoint:
     if not isinstance(metadata, dict) or not all(isinstance(v, str) for v in metadata.values()):
         raise KsectError(f"{path}: malformed header: __metadata__ must map names to strings")
 
-    source = source_of(path)
+    source = str(path.absolute())
     tensors = {}
     for name, entry in header.items():
         if fault := _fault_in(entry):

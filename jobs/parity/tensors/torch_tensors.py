@@ -14,15 +14,8 @@ import torch
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints.tensor import (
-    DTYPES,
-    Checkpoint,
-    Tensor,
-    row_major,
-    source_of,
-    top_prefix,
-)
-from ksect.jobs.parity.torch_file import TooLargeToLoad, load_torch_file
+from ksect.jobs.parity.tensors.tensor import DTYPES, Checkpoint, Tensor, row_major, top_prefix
+from ksect.jobs.parity.tensors.torch_file import TooLargeToLoad, load_torch_file
 from ksect.jobs.wording import listed
 
 _DTYPE_NAMES = {f"torch.{dtype.name}": name for name, dtype in DTYPES.items()}
@@ -171,7 +164,7 @@ def _locate(path: Path, name: str, tensor: Any, storage_start: int | None) -> Te
         return Tensor(dtype, shape, b"", 0, row_major(shape))
     if storage_start is not None:
         offset = storage_start + tensor.storage_offset() * tensor.element_size()
-        return Tensor(dtype, shape, source_of(path), offset, tensor.stride())
+        return Tensor(dtype, shape, str(path.absolute()), offset, tensor.stride())
     dense = tensor.detach().to_dense().resolve_conj().resolve_neg()
     flat = dense.contiguous().as_strided((tensor.numel(),), (1,))
     return Tensor(dtype, shape, flat.view(torch.uint8).numpy().tobytes(), 0, row_major(shape))

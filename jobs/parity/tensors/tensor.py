@@ -129,9 +129,5 @@ class Checkpoint:
     notes: list[str] = field(default_factory=list)  # on what was left unread
 
 
-def source_of(path: Path) -> str:
-    return str(path.absolute())
-
-
 def top_prefix(name: str) -> str:
     return name.partition(".")[0]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints.file_format import file_format
+from ksect.jobs.parity.tensors.file_format import file_format
 from ksect.jobs.text import without_escapes
 
 # torch's list of allowed classes belongs to the process, and each load puts it back as it was.

@@ -14,9 +14,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from ksect.jobs.parity.checkpoints.blocks import blocks
-from ksect.jobs.parity.checkpoints.figures import Figures
-from ksect.jobs.parity.checkpoints.tensor import DTYPES, Tensor
+from ksect.jobs.parity.tensors.blocks import blocks
+from ksect.jobs.parity.tensors.figures import Figures
+from ksect.jobs.parity.tensors.tensor import DTYPES, Tensor
 
 Array = NDArray[Any]
 

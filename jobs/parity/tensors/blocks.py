@@ -8,7 +8,7 @@ from typing import Any
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints.tensor import Tensor
+from ksect.jobs.parity.tensors.tensor import Tensor
 from ksect.jobs.text import open_bytes
 
 _COMPARED_AT_ONCE = 64 * 1024  # elements

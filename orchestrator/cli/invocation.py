@@ -10,7 +10,11 @@ from typing import NoReturn, TextIO
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Result
+from ksect.jobs.parity.registry import CHECKS
 from ksect.jobs.redaction import redact, secret_values
+from ksect.orchestrator.cli.options import SharedOptions
+from ksect.orchestrator.commands.check import run_check
+from ksect.orchestrator.config.job import Request
 from ksect.orchestrator.errors import ClusterLost, Interrupted
 from ksect.orchestrator.report.live import watch
 from ksect.orchestrator.report.printable import sanitize
@@ -18,6 +22,7 @@ from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.report.terminal import print_result, print_text
 from ksect.orchestrator.scheduling.signals import interruptible
 from ksect.orchestrator.store.results import as_json
+from ksect.orchestrator.store.secrets import secrets_of
 
 PASSED, FAILED, BAD_INPUT, NO_ANSWER, OUR_FAULT = range(5)
 _NO_ANSWER = {"error", "inconclusive", "baseline_fails"}
@@ -90,6 +95,28 @@ class Invocation:
 
     def _safe(self, text: str) -> str:
         return sanitize(text, self._secrets, keep="\n")
+
+
+def run_request(
+    kind: str, shared: SharedOptions, load: Callable[[], Request], keep: bool = False
+) -> None:
+    """Load a request and run it, or with `--dry-run` plan it."""
+    command = Invocation(kind, shared.json)
+
+    def work(watcher: Watcher) -> Result:
+        request, options = load(), shared.run_options(keep)
+        command.hide(secrets_of(request.jobs))
+        if shared.dry_run:
+            from ksect.orchestrator.commands.plan import plan
+
+            return plan(request, options)
+        if kind in CHECKS:
+            return run_check(request, options, watcher, save=True)
+        from ksect.orchestrator.commands.run import start_run
+
+        return start_run(request, options, watcher)
+
+    command.run(work)
 
 
 def _write(file: TextIO, text: str) -> None:

@@ -1,4 +1,4 @@
-"""Compare one batch of records. Tallies hold whole numbers, so any batching sums to the same."""
+"""Compare one batch of records. Counts are whole numbers, so any batching sums to the same."""
 
 import heapq
 from collections import Counter
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
 
 
 @dataclass
-class BatchTally:
+class BatchCounts:
     # Records, by their number of tokens.
     a: Counter[int] = field(default_factory=Counter)
     b: Counter[int] = field(default_factory=Counter)
@@ -32,7 +32,7 @@ class BatchTally:
     first_different_line: int | None = None
     most_different: list[DifferentRecord] = field(default_factory=list)
 
-    def add(self, later: "BatchTally") -> None:
+    def add(self, later: "BatchCounts") -> None:
         self.a += later.a
         self.b += later.b
         self.difference += later.difference
@@ -45,7 +45,7 @@ class BatchTally:
         )
 
 
-def tally_batch(batch: Batch) -> BatchTally:
+def compare_batch(batch: Batch) -> BatchCounts:
     for source in (batch.a, batch.b):
         load(source)  # not in the threads: the lazy imports of transformers would race
     # While one thread turns its encodings into lists, the other's keep the cores busy in Rust.
@@ -54,7 +54,7 @@ def tally_batch(batch: Batch) -> BatchTally:
     differences = list(map(sub, map(len, a), map(len, b)))
     different = [index for index in range(len(a)) if a[index] != b[index]]
     worst = heapq.nlargest(_MOST_RECORDS_SHOWN, different, key=lambda at: abs(differences[at]))
-    return BatchTally(
+    return BatchCounts(
         a=Counter(map(len, a)),
         b=Counter(map(len, b)),
         difference=Counter(differences),

@@ -12,13 +12,12 @@ from itertools import compress
 from typing import NamedTuple, TypeVar
 
 from ksect.jobs import limits
-from ksect.jobs.parity.checkpoints.blocks import same_bytes
-from ksect.jobs.parity.checkpoints.figures import Figures
-from ksect.jobs.parity.checkpoints.model import CheckpointOptions
-from ksect.jobs.parity.checkpoints.tensor import Tensor, tiles
 from ksect.jobs.parity.mapper import Mapper
+from ksect.jobs.parity.tensors.blocks import same_bytes
+from ksect.jobs.parity.tensors.figures import Figures
+from ksect.jobs.parity.tensors.tensor import Tensor, tiles
 
-Outcome = TypeVar("Outcome")
+Value = TypeVar("Value")
 Pairs = dict[str, tuple[Tensor, Tensor]]
 
 TILE_BYTES = 8 * limits.MIB  # a thread's unit of work
@@ -36,25 +35,25 @@ class _Tile(NamedTuple):
     atol: float
 
 
-def measure(pairs: Pairs, options: CheckpointOptions, mapper: Mapper) -> dict[str, Figures]:
+def measure(pairs: Pairs, rtol: float, atol: float, mapper: Mapper) -> dict[str, Figures]:
     """Figures for each pair of one shape. Pairs of equal bytes are never decoded."""
     if not pairs:
         return {}
-    probed = mapper(partial(_run, _is_same), _pieces(pairs, options))
+    probed = mapper(partial(_run, _is_same), _pieces(pairs, rtol, atol))
     unequal = {name for part in probed for name, same in part if not same}
 
     figures = dict.fromkeys(pairs, Figures())
     if unequal:
         to_decode = {name: pair for name, pair in pairs.items() if name in unequal}
-        for part in mapper(partial(_run, _figures), _pieces(to_decode, options)):
+        for part in mapper(partial(_run, _figures), _pieces(to_decode, rtol, atol)):
             for name, more in part:
                 figures[name] = figures[name].joined(more)
     return figures
 
 
-def _pieces(pairs: Pairs, options: CheckpointOptions) -> Iterator[list[_Tile]]:
+def _pieces(pairs: Pairs, rtol: float, atol: float) -> Iterator[list[_Tile]]:
     piece, size = [], 0
-    for tile in _tiles(pairs, options):
+    for tile in _tiles(pairs, rtol, atol):
         piece.append(tile)
         size += max(tile.a.nbytes, tile.b.nbytes)
         if size >= PIECE_BYTES or len(piece) >= _PIECE_TILES:
@@ -64,13 +63,13 @@ def _pieces(pairs: Pairs, options: CheckpointOptions) -> Iterator[list[_Tile]]:
         yield piece
 
 
-def _tiles(pairs: Pairs, options: CheckpointOptions) -> Iterator[_Tile]:
+def _tiles(pairs: Pairs, rtol: float, atol: float) -> Iterator[_Tile]:
     for name, (a, b) in pairs.items():
-        rtol, atol = options.rtol, options.atol
+        tolerances = rtol, atol
         if a.packed:
-            a, b, rtol, atol = a.as_bytes(), b.as_bytes(), 0.0, 0.0
+            a, b, tolerances = a.as_bytes(), b.as_bytes(), (0.0, 0.0)
         for first, second in tiles(a, b, TILE_BYTES // max(a.item_bytes, b.item_bytes)):
-            yield _Tile(name, _trimmed(first), _trimmed(second), rtol, atol)
+            yield _Tile(name, _trimmed(first), _trimmed(second), *tolerances)
 
 
 def _trimmed(tile: Tensor) -> Tensor:
@@ -80,7 +79,7 @@ def _trimmed(tile: Tensor) -> Tensor:
     return tile._replace(source=tile.source[tile.offset : tile.offset + tile.extent], offset=0)
 
 
-def _run(work: Callable[[_Tile], Outcome], piece: list[_Tile]) -> list[tuple[str, Outcome]]:
+def _run(work: Callable[[_Tile], Value], piece: list[_Tile]) -> list[tuple[str, Value]]:
     # Over small tiles, threads would only fight for the interpreter.
     is_large = [tile.a.nbytes >= _WORTH_A_THREAD_BYTES for tile in piece]
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
@@ -96,6 +95,6 @@ def _is_same(tile: _Tile) -> bool:
 
 
 def _figures(tile: _Tile) -> Figures:
-    from ksect.jobs.parity.checkpoints.arithmetic import measure_tile
+    from ksect.jobs.parity.tensors.arithmetic import measure_tile
 
     return measure_tile(tile.a, tile.b, tile.rtol, tile.atol)

@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple
 
-from ksect.jobs.parity.checkpoints.model import Difference
-
 
 class Figures(NamedTuple):
     past_tolerance: int = 0
@@ -34,17 +32,6 @@ class Figures(NamedTuple):
         if not math.isfinite(norms):
             return math.nan
         return max(-1.0, min(1.0, self.products / norms)) if norms else 0.0
-
-    def difference(self, name: str, elements: int) -> Difference:
-        return Difference(
-            name=name,
-            count=self.past_tolerance,
-            elements=elements,
-            max_abs=self.max_abs,
-            max_rel=self.max_rel,
-            mean_abs=self.sum_abs / max(elements, 1),
-            cosine=self.cosine,
-        )
 
 
 def _greater(x: float, y: float) -> float:

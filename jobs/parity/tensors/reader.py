@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 
 from ksect.jobs import limits
 from ksect.jobs.errors import KsectError
-from ksect.jobs.parity.checkpoints.file_format import file_format, unsupported_distcp
-from ksect.jobs.parity.checkpoints.safetensors_file import read_safetensors
-from ksect.jobs.parity.checkpoints.tensor import Checkpoint
+from ksect.jobs.parity.tensors.file_format import file_format, unsupported_distcp
+from ksect.jobs.parity.tensors.safetensors_file import read_safetensors
+from ksect.jobs.parity.tensors.tensor import Checkpoint
 from ksect.jobs.text import parse_json, read_text
 from ksect.jobs.wording import listed
 
@@ -54,7 +54,7 @@ def _read_file(path: Path, may_be_index: bool = True) -> Checkpoint:
     if found == "safetensors":
         checkpoint = read_safetensors(path)
     else:
-        from ksect.jobs.parity.checkpoints.torch_tensors import read_torch
+        from ksect.jobs.parity.tensors.torch_tensors import read_torch
 
         checkpoint = read_torch(path, zipped=found == "torch")
     _refuse_unprintable(path, [*checkpoint.tensors, *checkpoint.metadata, *checkpoint.notes])
