@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from math import ceil
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.evidence import Evidence
-from ksect.orchestrator.search.line import Stretch
+from ksect.orchestrator.search.exact.evidence import Evidence
+from ksect.orchestrator.search.exact.interval import Stretch
 from ksect.orchestrator.search.protocol import Plan, Probe, Purpose
 
 _PROOF = 4  # the trials that it usually takes to confirm a culprit and its removal

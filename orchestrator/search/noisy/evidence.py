@@ -8,7 +8,7 @@ import numpy as np
 
 from ksect.jobs.subsets import Subset, prefix
 from ksect.jobs.verdict import Failure
-from ksect.orchestrator.search.evidence import Reach, reach_of
+from ksect.orchestrator.search.exact.evidence import Reach, reach_of
 from ksect.orchestrator.search.protocol import Outcome
 
 Kind = tuple[Failure, str]  # a failure and its signature

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.flaky.evidence import Chain
-from ksect.orchestrator.search.flaky.posterior import LIKELY, Posterior
-from ksect.orchestrator.search.flaky.priors import Floats
+from ksect.orchestrator.search.noisy.evidence import Chain
+from ksect.orchestrator.search.noisy.posterior import LIKELY, Posterior
+from ksect.orchestrator.search.noisy.priors import Floats
 from ksect.orchestrator.search.protocol import Purpose
 
 _QUANTILES = 256  # places considered for a trial, besides the cuts already tried

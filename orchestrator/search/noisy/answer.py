@@ -1,9 +1,9 @@
 """What an inquiry has established so far, and what to say about the rest."""
 
 from ksect.jobs.subsets import Subset, positions, prefix, subset_of
-from ksect.orchestrator.search.flaky.inquiry import Culprit, Inquiry
-from ksect.orchestrator.search.flaky.posterior import LIKELY
-from ksect.orchestrator.search.flaky.priors import RATES
+from ksect.orchestrator.search.noisy.analysis import Culprit, Inquiry
+from ksect.orchestrator.search.noisy.posterior import LIKELY
+from ksect.orchestrator.search.noisy.priors import RATES
 from ksect.orchestrator.search.protocol import Answer, Finding, Note, Status
 
 _BROKEN_RATE = 0.4  # with no culprit, a test that fails more often than this is no pass

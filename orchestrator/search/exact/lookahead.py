@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.agenda import Wishes
-from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Reach
-from ksect.orchestrator.search.line import Stretch
-from ksect.orchestrator.search.locate import follow
+from ksect.orchestrator.search.exact.evidence import Reach
+from ksect.orchestrator.search.exact.interval import Stretch
+from ksect.orchestrator.search.exact.locate import follow
+from ksect.orchestrator.search.exact.planner import Wishes
+from ksect.orchestrator.search.exact.state import Case
 
 _MOST_FINALISTS = 16
 _MOST_CULPRITS_PUT_BACK_IN_PAIRS = 6

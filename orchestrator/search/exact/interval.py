@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from ksect.jobs.subsets import Subset, first_of, positions_view, prefix, span
-from ksect.orchestrator.search.evidence import Evidence, Seen, first_hole
+from ksect.orchestrator.search.exact.evidence import Evidence, Seen, first_hole
 
 # Between two prefixes that both say nothing, a few samples must do: trying every one could take
 # thousands of trials. A stretch of fewer than 32 patches is still tried in full.

@@ -8,13 +8,13 @@ trial had come out as hoped. That is how several stretches are searched at once.
 from dataclasses import dataclass, field
 
 from ksect.jobs.subsets import Subset, first_of, prefix
-from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Reach, Seen
-from ksect.orchestrator.search.explain import Explanation, confirm_turn, explain
-from ksect.orchestrator.search.line import Stretch
-from ksect.orchestrator.search.locate import Hidden, Open, Turn, locate, locate_break
-from ksect.orchestrator.search.lookahead import look_ahead, to_put_back
-from ksect.orchestrator.search.pools import read_pools
+from ksect.orchestrator.search.exact.evidence import Reach, Seen
+from ksect.orchestrator.search.exact.interval import Stretch
+from ksect.orchestrator.search.exact.locate import Hidden, Open, Turn, locate, locate_break
+from ksect.orchestrator.search.exact.lookahead import look_ahead, to_put_back
+from ksect.orchestrator.search.exact.minimise import Explanation, confirm_turn, explain
+from ksect.orchestrator.search.exact.pools import read_pools
+from ksect.orchestrator.search.exact.state import Case
 
 _CONFIRMATIONS_IN_DOUBT = 3  # times the usual number
 

@@ -6,9 +6,9 @@ Unlike verdicts, being blocked is taken to be repeatable, so its edges are found
 from dataclasses import dataclass
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.flaky.evidence import Chain, Kind
-from ksect.orchestrator.search.flaky.posterior import LIKELY, Posterior
-from ksect.orchestrator.search.flaky.questions import Question
+from ksect.orchestrator.search.noisy.evidence import Chain, Kind
+from ksect.orchestrator.search.noisy.hypothesis import Question
+from ksect.orchestrator.search.noisy.posterior import LIKELY, Posterior
 
 _BLOCKED_IN_A_ROW = 3  # fewer may be chance, and the usual choice of trials steps around them
 _MOST_TRIED_INSIDE = 32  # in search of a usable cut in the middle of a blocked stretch

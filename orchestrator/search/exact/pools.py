@@ -8,9 +8,9 @@ from itertools import pairwise
 from math import ceil
 
 from ksect.jobs.subsets import Subset, positions_view, prefix, span
-from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Reach
-from ksect.orchestrator.search.locate import Open, Turn
+from ksect.orchestrator.search.exact.evidence import Reach
+from ksect.orchestrator.search.exact.locate import Open, Turn
+from ksect.orchestrator.search.exact.state import Case
 
 _RUNS = 8
 

@@ -6,9 +6,9 @@ Only prefixes of the list decide, because they keep every patch with those that 
 from dataclasses import dataclass
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Reach, Seen
-from ksect.orchestrator.search.line import Line, Stretch
+from ksect.orchestrator.search.exact.evidence import Reach, Seen
+from ksect.orchestrator.search.exact.interval import Line, Stretch
+from ksect.orchestrator.search.exact.state import Case
 
 _FEW_SUSPECTS = 8  # quicker read than searched, when skips hide the turn among them
 _MOST_DETOURS = 8

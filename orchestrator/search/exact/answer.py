@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure
-from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Seen
-from ksect.orchestrator.search.inquiry import Inquiry, Removal
+from ksect.orchestrator.search.exact.analysis import Inquiry, Removal
+from ksect.orchestrator.search.exact.evidence import Seen
+from ksect.orchestrator.search.exact.state import Case
 from ksect.orchestrator.search.protocol import Answer, Note, Outcome, Status
 
 _WHAT_IT_DOES: dict[Failure | None, str] = {

@@ -1,10 +1,10 @@
 """What every step of the search reads, and the agenda to which it adds the trials it lacks."""
 
 from ksect.jobs.subsets import Subset, prefix
-from ksect.orchestrator.search.agenda import Agenda
 from ksect.orchestrator.search.dependencies import Dependencies
-from ksect.orchestrator.search.evidence import Evidence, Seen
-from ksect.orchestrator.search.line import Line
+from ksect.orchestrator.search.exact.evidence import Evidence, Seen
+from ksect.orchestrator.search.exact.interval import Line
+from ksect.orchestrator.search.exact.planner import Agenda
 from ksect.orchestrator.search.protocol import Problem, Purpose
 
 

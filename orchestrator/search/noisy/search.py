@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from ksect.jobs.subsets import Subset, prefix
 from ksect.orchestrator.search.dependencies import Dependencies
-from ksect.orchestrator.search.flaky.answer import answer_of, suspects_of
-from ksect.orchestrator.search.flaky.evidence import Evidence
-from ksect.orchestrator.search.flaky.inquiry import Inquiry
-from ksect.orchestrator.search.flaky.questions import Question
+from ksect.orchestrator.search.noisy.analysis import Inquiry
+from ksect.orchestrator.search.noisy.answer import answer_of, suspects_of
+from ksect.orchestrator.search.noisy.evidence import Evidence
+from ksect.orchestrator.search.noisy.hypothesis import Question
 from ksect.orchestrator.search.protocol import Answer, Outcome, Plan, Probe, Problem, Purpose
 
 # Trials made side by side teach less each than trials made in turn, and all of them count
@@ -18,7 +18,7 @@ _SPARE_FACTOR = 4
 _WIDEST_ROUND = 100
 
 
-class FlakySearch:
+class NoisySearch:
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._evidence = Evidence()

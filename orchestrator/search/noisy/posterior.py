@@ -14,8 +14,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.flaky.evidence import Chain, Kind, Tally
-from ksect.orchestrator.search.flaky.priors import (
+from ksect.orchestrator.search.noisy.evidence import Chain, Kind, Tally
+from ksect.orchestrator.search.noisy.priors import (
     FURTHER_CULPRIT_ODDS,
     JUMPS,
     LIKENESS,

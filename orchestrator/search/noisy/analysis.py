@@ -11,17 +11,17 @@ import numpy as np
 
 from ksect.jobs.subsets import Subset, prefix
 from ksect.orchestrator.search.dependencies import Dependencies
-from ksect.orchestrator.search.flaky.blocked import first_skipped, hidden_stretch, last_blocked
-from ksect.orchestrator.search.flaky.evidence import Chain, Evidence, Kind
-from ksect.orchestrator.search.flaky.posterior import LIKELY, MOST_OF_A_HOLE, Posterior
-from ksect.orchestrator.search.flaky.priors import (
+from ksect.orchestrator.search.noisy.blocked import first_skipped, hidden_stretch, last_blocked
+from ksect.orchestrator.search.noisy.evidence import Chain, Evidence, Kind
+from ksect.orchestrator.search.noisy.hypothesis import Question
+from ksect.orchestrator.search.noisy.posterior import LIKELY, MOST_OF_A_HOLE, Posterior
+from ksect.orchestrator.search.noisy.priors import (
     FIRST_CULPRIT,
     Floats,
     Prior,
     further_prior,
     partner_prior,
 )
-from ksect.orchestrator.search.flaky.questions import Question
 from ksect.orchestrator.search.protocol import Problem, Purpose
 
 _WORTH_A_HUNT = 0.05  # the most doubt in a patch for which partners are sought

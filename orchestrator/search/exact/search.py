@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.agenda import Agenda
-from ksect.orchestrator.search.answer import conclude
-from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.inquiry import Inquiry, inquire
+from ksect.orchestrator.search.exact.analysis import Inquiry, inquire
+from ksect.orchestrator.search.exact.answer import conclude
+from ksect.orchestrator.search.exact.planner import Agenda
+from ksect.orchestrator.search.exact.state import Case
 from ksect.orchestrator.search.protocol import Answer, Outcome, Plan, Problem
 
 

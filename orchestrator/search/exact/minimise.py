@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from ksect.jobs.subsets import Subset, positions, prefix, subset_of
-from ksect.orchestrator.search.case import Case
-from ksect.orchestrator.search.evidence import Seen
-from ksect.orchestrator.search.line import Stretch
-from ksect.orchestrator.search.locate import Turn
+from ksect.orchestrator.search.exact.evidence import Seen
+from ksect.orchestrator.search.exact.interval import Stretch
+from ksect.orchestrator.search.exact.locate import Turn
+from ksect.orchestrator.search.exact.state import Case
 from ksect.orchestrator.search.protocol import Finding
 
 _MOST_COMPANIONS = 8  # each costs a bisection

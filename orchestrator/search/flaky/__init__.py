@@ -1,1 +1,0 @@
-"""The search for a test whose verdicts are only evidence. docs/flaky.md has the method."""
