@@ -1,7 +1,8 @@
 """What the text of diffs says about which of them need which."""
 
-from collections.abc import Mapping
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 
 from ksect.jobs.subsets import Subset, positions, subset_of
 
@@ -9,35 +10,30 @@ from ksect.jobs.subsets import Subset, positions, subset_of
 class Dependencies:
     def __init__(self, requires: Mapping[int, tuple[int, ...]]) -> None:
         self._requires = requires  # costly on first use, so it is left alone until then
-        self._with_needs: dict[Subset, Subset] = {}
-        self._with_dependents: dict[Subset, Subset] = {}
+        self._with_prerequisites = cache(lambda patches: _closure(patches, requires))
+        self._with_dependents = cache(lambda patches: _closure(patches, self._required_by))
 
-    def with_needs(self, patches: Subset) -> Subset:
+    def with_prerequisites(self, patches: Subset) -> Subset:
         """`patches` and all that they need in order to apply."""
-        if patches not in self._with_needs:
-            self._with_needs[patches] = _closure(patches, self._requires)
-        return self._with_needs[patches]
+        return self._with_prerequisites(patches)
 
     def with_dependents(self, patches: Subset) -> Subset:
         """`patches` and all that cannot apply without them."""
-        if not self._required_by:
-            return patches
-        if patches not in self._with_dependents:
-            self._with_dependents[patches] = _closure(patches, self._required_by)
-        return self._with_dependents[patches]
+        return self._with_dependents(patches) if self._required_by else patches
 
     @cached_property
     def _required_by(self) -> dict[int, list[int]]:
-        required_by: dict[int, list[int]] = {}
-        for patch, needs in self._requires.items():
-            for need in needs:
-                required_by.setdefault(need, []).append(patch)
+        required_by = defaultdict(list)
+        for patch, prerequisites in self._requires.items():
+            for prerequisite in prerequisites:
+                required_by[prerequisite].append(patch)
         return required_by
 
 
-def _closure(patches: Subset, edges: Mapping[int, tuple[int, ...] | list[int]]) -> Subset:
+def _closure(patches: Subset, edges: Mapping[int, Sequence[int]]) -> Subset:
     pending = positions(patches)
     reached = set(pending)
+    # Invariant: every edge from a reached patch that is not pending leads to a reached patch.
     while pending:
         for other in edges.get(pending.pop(), ()):
             if other not in reached:

@@ -1,13 +1,13 @@
-"""Put what an inquiry has proved into an answer, and into words."""
+"""Put what the analysis has proved into an answer, and into words."""
 
 from collections.abc import Iterator
 
 from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure
-from ksect.orchestrator.search.exact.analysis import Inquiry, Removal
-from ksect.orchestrator.search.exact.evidence import Seen
-from ksect.orchestrator.search.exact.state import Case
-from ksect.orchestrator.search.protocol import Answer, Note, Outcome, Status
+from ksect.orchestrator.search.exact.analysis import ExactAnalysis, Removal
+from ksect.orchestrator.search.exact.evidence import ExactObservation
+from ksect.orchestrator.search.exact.state import SearchState
+from ksect.orchestrator.search.protocol import Answer, Note, Outcome
 
 _WHAT_IT_DOES: dict[Failure | None, str] = {
     None: "passes",
@@ -23,70 +23,64 @@ _CUT_SHORT = Note(
 )
 
 
-def conclude(case: Case, inquiry: Inquiry) -> Answer:
-    evidence, times = case.evidence, case.problem.confirmations
-    baseline, whole = evidence.of(0), evidence.of(case.whole)
+def answer_of(analysis: ExactAnalysis) -> Answer:
+    state = analysis.state
+    evidence, times = state.evidence, state.problem.confirmations
+    baseline, whole = evidence.of(0), evidence.of(state.whole)
     if evidence.contradiction:
-        return _nobody("inconclusive", _contradiction(*evidence.contradiction))
+        return Answer("inconclusive", notes=(_contradiction(*evidence.contradiction),))
     if baseline and not baseline.good:
         if baseline.times < times:
-            return _nobody("inconclusive", _CUT_SHORT, Note(f"The baseline {_does(baseline)}."))
+            text = f"The baseline {_does(baseline)}."
+            return Answer("inconclusive", notes=(_CUT_SHORT, Note(text)))
         text = (
             f"With no patch applied, the source {_does(baseline)}, so no patch can be blamed. "
             "Fix the baseline, or what is expected of it, and run again."
         )
-        return _nobody("baseline_fails", Note(text))
-    ends_hold = whole and evidence.times(0) >= case.problem.baseline_trials
+        return Answer("baseline_fails", notes=(Note(text),))
+    ends_hold = whole and evidence.times(0) >= state.problem.baseline_trials
     if whole and whole.good:
         if not (ends_hold and whole.times >= times):
-            return _nobody("inconclusive", _CUT_SHORT, Note("The whole list passes."))
+            return Answer("inconclusive", notes=(_CUT_SHORT, Note("The whole list passes.")))
         text = (
             "The whole list passes, so there is nothing to find. Check that the test shows the "
             "failure, and that it runs the workspace's code and not an installed copy. If it "
             "fails only sometimes, set search.flaky."
         )
-        return _nobody("no_failure", Note(text), *_also_seen(case, inquiry, []))
+        return Answer("no_failure", notes=(Note(text), *_other_failures(state, analysis)))
 
-    named = [removal for removal in inquiry.removals if ends_hold and removal.explanation.finding]
-    suspects = inquiry.hidden | inquiry.open
-    suspects |= sum(1 << each.turn.patch for each in inquiry.removals if each not in named)
-    if inquiry.unrunnable is not None:
-        suspects |= 1 << inquiry.unrunnable
-    rest = evidence.of(inquiry.rest)
-    complete = bool(named and rest and rest.good and not suspects and case.agenda.done)
+    named = [removal for removal in analysis.removals if ends_hold and removal.finding]
+    suspects = analysis.inseparable | analysis.searching
+    suspects |= sum(1 << each.boundary.patch for each in analysis.removals if each not in named)
+    if analysis.unrunnable is not None:
+        suspects |= 1 << analysis.unrunnable
+    rest = evidence.of(analysis.rest)
+    complete = bool(named and rest and rest.good and not suspects and state.planner.done)
     notes = [
-        *_what_is_left(case, inquiry, named),
-        *(note for removal in named for note in _about(case, removal, complete)),
-        *_also_seen(case, inquiry, named),
+        *_what_is_left(analysis, named),
+        *(note for removal in named for note in _about(state, removal, complete)),
+        *_other_failures(state, analysis),
     ]
+    findings = [removal.finding for removal in named if removal.finding]
     return Answer(
         "found" if named else "inconclusive",
-        culprits=tuple(
-            sorted(
-                filter(None, (removal.explanation.finding for removal in named)),
-                key=lambda finding: finding.patches[-1],
-            )
-        ),
+        culprits=tuple(sorted(findings, key=lambda finding: finding.patches[-1])),
         suspects=suspects,
-        remove=case.whole ^ inquiry.rest if complete else 0,
+        remove=state.whole ^ analysis.rest if complete else 0,
         complete=complete,
         notes=tuple(notes),
     )
 
 
-def _nobody(status: Status, *notes: Note) -> Answer:
-    return Answer(status, notes=notes)
-
-
-def _does(outcome: Seen | Outcome) -> str:
+def _does(outcome: ExactObservation | Outcome) -> str:
     return _WHAT_IT_DOES[outcome.failure]
 
 
-def _last(seen: Seen) -> Subset:
-    return 1 << seen.subset.bit_length() - 1
+def _last(observed: ExactObservation) -> Subset:
+    return 1 << observed.subset.bit_length() - 1
 
 
-def _contradiction(first: Seen, second: Outcome) -> Note:
+def _contradiction(first: ExactObservation, second: Outcome) -> Note:
     count = first.subset.bit_count()
     subject = f"The same subset of {count} patches" if count > 1 else "The same single patch"
     return Note(
@@ -96,24 +90,25 @@ def _contradiction(first: Seen, second: Outcome) -> Note:
     )
 
 
-def _what_is_left(case: Case, inquiry: Inquiry, named: list[Removal]) -> Iterator[Note]:
-    if not case.agenda.done:
+def _what_is_left(analysis: ExactAnalysis, named: list[Removal]) -> Iterator[Note]:
+    state = analysis.state
+    if not state.planner.done:
         text = "The search stopped early, so there may be more to find. Resume it to go on."
         yield Note(text) if named else _CUT_SHORT
-    if inquiry.unrunnable is not None and (whole := case.evidence.of(case.whole)):
+    if analysis.unrunnable is not None and (whole := state.evidence.of(state.whole)):
         yield Note(
             f"The whole list {_does(whole)}. The trouble starts at {{0}}, so only the patches "
             "before it were searched. Fix or drop that patch, and run again.",
-            (1 << inquiry.unrunnable,),
+            (1 << analysis.unrunnable,),
         )
-    if inquiry.hidden:
+    if analysis.inseparable:
         yield Note(
             "The list turns bad among {0}, but the prefixes that would tell them apart are skipped "
             "or fail in another way. Read those patches, or make them run and search again.",
-            (inquiry.hidden,),
+            (analysis.inseparable,),
         )
-    rest = case.evidence.of(inquiry.rest)
-    if case.problem.find == "first" and named and rest and not rest.good:
+    rest = state.evidence.of(analysis.rest)
+    if state.problem.find == "first" and named and rest and not rest.good:
         text = (
             f"Without {{0}} the list still does not pass: it {_does(rest)}."
             if rest.bad
@@ -122,20 +117,20 @@ def _what_is_left(case: Case, inquiry: Inquiry, named: list[Removal]) -> Iterato
         yield Note(f"{text} Set search.find to all to go on.", (named[0].patches,))
 
 
-def _about(case: Case, removal: Removal, complete: bool) -> Iterator[Note]:
-    patch = 1 << removal.turn.patch
+def _about(state: SearchState, removal: Removal, complete: bool) -> Iterator[Note]:
+    patch = 1 << removal.boundary.patch
     if complete and removal.patches != patch:
         yield Note(
             "Not blamed, but to be removed with {0}, as the list breaks there without it: {1}. "
             "The culprit's failure may hide another there, so search again once it is mended.",
             (patch, removal.patches ^ patch),
         )
-    if case.problem.find == "all" and not removal.explanation.minimal:
+    if state.problem.find == "all" and not removal.minimal:
         yield Note(
             "{0} fails on top of other patches of the list. Which of them it takes is not known.",
             (patch,),
         )
-    whole, own = case.evidence.of(case.whole), removal.turn.bad
+    whole, own = state.evidence.of(state.whole), removal.boundary.bad
     if whole and whole.failure == own.failure and not own.fails_like(whole):
         yield Note(
             "{0} does not fail as the whole list does, though both fail in the same kind of way: "
@@ -144,29 +139,29 @@ def _about(case: Case, removal: Removal, complete: bool) -> Iterator[Note]:
         )
 
 
-def _also_seen(case: Case, inquiry: Inquiry, named: list[Removal]) -> Iterator[Note]:
+def _other_failures(state: SearchState, analysis: ExactAnalysis) -> Iterator[Note]:
     """Failures that trials showed and that the whole list does not have."""
-    for removal in inquiry.repaired:
+    for removal in analysis.repaired:
         yield Note(
-            f"With {{0}} a shorter list {_does(removal.turn.bad)}, but it is not blamed: the "
+            f"With {{0}} a shorter list {_does(removal.boundary.bad)}, but it is not blamed: the "
             "whole list passes with it once the culprits are out.",
-            (1 << removal.turn.patch,),
+            (1 << removal.boundary.patch,),
         )
-    explained = [removal.turn.bad for removal in inquiry.removals + inquiry.repaired]
-    if inquiry.repair:
-        bad, good = inquiry.repair
+    explained = [removal.boundary.bad for removal in analysis.removals + analysis.repaired]
+    if analysis.repair:
+        bad, good = analysis.repair
         explained.append(bad)
         yield Note(
             f"The list up to {{0}} {_does(bad)}, but up to {{1}} it passes: a later patch repairs "
             "an earlier one.",
             (_last(bad), _last(good)),
         )
-    whole = case.evidence.of(case.whole)
-    for _, seen in sorted(case.line(case.whole).marks.items()):
-        if whole and seen.bad and not any(map(seen.fails_like, [whole, *explained])):
-            explained.append(seen)
+    whole = state.evidence.of(state.whole)
+    for _, observed in sorted(state.evidence.chain(state.whole).observations.items()):
+        if whole and observed.bad and not any(map(observed.fails_like, [whole, *explained])):
+            explained.append(observed)
             yield Note(
-                f"The list up to {{0}} {_does(seen)}. That is not the failure of the whole list, "
-                "and no patch is blamed for it.",
-                (_last(seen),),
+                f"The list up to {{0}} {_does(observed)}. That is not the failure of the whole "
+                "list, and no patch is blamed for it.",
+                (_last(observed),),
             )

@@ -1,48 +1,21 @@
-"""The outcomes so far, one entry for each subset that was tried."""
+"""The outcomes so far, as one observation for each subset that was tried."""
 
-import re
 from dataclasses import dataclass
-from enum import IntEnum
+from functools import cache
 
 from ksect.jobs.subsets import Subset
-from ksect.jobs.verdict import LACKING, UNFINISHED, Failure, Verdict
+from ksect.jobs.verdict import Failure, Verdict
+from ksect.orchestrator.search.chain import Chain, Observation
 from ksect.orchestrator.search.protocol import Outcome
-
-# How code fails when something that it uses is not there.
-_SOMETHING_MISSING = re.compile(
-    r"\b(?:(?:Import|ModuleNotFound|Name|Attribute|FileNotFound|Key|Type)Error|exit 127)\b"
-    f"|{LACKING}"
-)
-
-
-class Reach(IntEnum):
-    """How far a trial got. One that got further was seen not to break in the earlier ways."""
-
-    APPLY = 0
-    BUILD = 1
-    DECLINED = 2
-    MISSING = 3
-    CRASH = 4
-    MISMATCH = 5
-    PASS = 6
-
-
-_REACH: dict[Failure | None, Reach] = {
-    "apply": Reach.APPLY,
-    "build": Reach.BUILD,
-    "declined": Reach.DECLINED,
-    "mismatch": Reach.MISMATCH,
-}
+from ksect.orchestrator.search.stage import Stage, stage_of
 
 
 @dataclass(eq=False)
-class Seen:
-    subset: Subset
+class ExactObservation(Observation):
     verdict: Verdict
     failure: Failure | None
     signature: str | None  # None once it has varied, as when ranks race to crash
-    reach: Reach
-    first_hole: int
+    stage: Stage
     times: int = 1
 
     @property
@@ -53,77 +26,68 @@ class Seen:
     def bad(self) -> bool:
         return self.verdict == "bad"
 
-    def fails_like(self, other: "Seen") -> bool:
-        return (
-            self.bad
-            and self.failure == other.failure
-            and (self.signature == other.signature or None in (self.signature, other.signature))
-        )
+    def fails_like(self, other: "ExactObservation") -> bool:
+        if self.verdict != "bad" or self.failure != other.failure:
+            return False
+        return self.signature == other.signature or None in (self.signature, other.signature)
 
 
-class Evidence:
+ExactChain = Chain[ExactObservation]
+
+
+class ExactEvidence:
     def __init__(self) -> None:
-        self.seen: list[Seen] = []
-        self.contradiction: tuple[Seen, Outcome] | None = None
-        # Two hints at where to look. They choose probes and never prove anything.
+        self.contradiction: tuple[ExactObservation, Outcome] | None = None
+        # These two are hints at where to look. They choose probes and never prove anything.
         self.cleared: Subset = 0  # the patches that were part of a good subset
-        self.leads: list[Seen] = []  # the bad subsets that hold no smaller one of their kind
+        self.minimal_failures: list[ExactObservation] = []  # no part was seen to fail like them
+        self._observations: list[ExactObservation] = []
         # Keyed by length, since hashing a long bit set is slow and prefixes collide.
-        self._by_length: dict[int, list[Seen]] = {}
+        self._by_length: dict[int, list[ExactObservation]] = {}
+        self._chain = cache(ExactChain)
 
-    def of(self, subset: Subset) -> Seen | None:
-        for seen in self._by_length.get(subset.bit_length(), ()):
-            if seen.subset == subset:
-                return seen
+    def of(self, subset: Subset) -> ExactObservation | None:
+        for observed in self._by_length.get(subset.bit_length(), ()):
+            if observed.subset == subset:
+                return observed
         return None
 
     def times(self, subset: Subset) -> int:
-        seen = self.of(subset)
-        return seen.times if seen else 0
+        observed = self.of(subset)
+        return observed.times if observed else 0
+
+    def chain(self, members: Subset, base: Subset = 0) -> ExactChain:
+        chain = self._chain(members, base)
+        chain.catch_up(self._observations)
+        return chain
 
     def record(self, outcome: Outcome) -> None:
-        seen = self.of(outcome.subset)
-        if seen is None:
+        observed = self.of(outcome.subset)
+        if observed is None:
             self._add(outcome)
-        elif _contradicts(seen, outcome):
-            self.contradiction = self.contradiction or (seen, outcome)
+        elif _contradicts(observed, outcome):
+            self.contradiction = self.contradiction or (observed, outcome)
         else:
-            seen.times += 1
-            if seen.signature != outcome.signature:
-                seen.signature = None
+            observed.times += 1
+            if observed.signature != outcome.signature:
+                observed.signature = None
 
     def _add(self, outcome: Outcome) -> None:
-        subset, hole = outcome.subset, first_hole(outcome.subset)
-        seen = Seen(
-            subset, outcome.verdict, outcome.failure, outcome.signature, reach_of(outcome), hole
-        )
-        self.seen.append(seen)
-        self._by_length.setdefault(subset.bit_length(), []).append(seen)
-        if seen.good:
+        subset, stage, minimal = outcome.subset, stage_of(outcome), self.minimal_failures
+        new = ExactObservation(subset, outcome.verdict, outcome.failure, outcome.signature, stage)
+        self._observations.append(new)
+        self._by_length.setdefault(subset.bit_length(), []).append(new)
+        if new.good:
             self.cleared |= subset
-        elif seen.bad and not any(_implies(lead, seen) for lead in self.leads):
-            self.leads = [lead for lead in self.leads if not _implies(seen, lead)] + [seen]
+        elif new.bad and not any(_implies(old, new) for old in minimal):
+            self.minimal_failures = [old for old in minimal if not _implies(new, old)] + [new]
 
 
-def first_hole(subset: Subset) -> int:
-    """The first position that is not in `subset`."""
-    return (subset ^ (subset + 1)).bit_length() - 1
+def _contradicts(old: ExactObservation, outcome: Outcome) -> bool:
+    if not old.subset:  # a baseline that fails in two ways still just fails
+        return old.good != (outcome.verdict == "good")
+    return old.verdict != outcome.verdict or (old.bad and old.failure != outcome.failure)
 
 
-def reach_of(outcome: Outcome) -> Reach:
-    if outcome.verdict == "good":
-        return Reach.PASS
-    # A launcher may hide a crash's exit status, and then only the missing output shows it.
-    if outcome.failure == "exit" or outcome.signature.startswith(UNFINISHED):
-        return Reach.MISSING if _SOMETHING_MISSING.search(outcome.signature) else Reach.CRASH
-    return _REACH.get(outcome.failure, Reach.CRASH if outcome.verdict == "bad" else Reach.BUILD)
-
-
-def _contradicts(seen: Seen, outcome: Outcome) -> bool:
-    if not seen.subset:  # a baseline that fails in two ways still just fails
-        return seen.good != (outcome.verdict == "good")
-    return seen.verdict != outcome.verdict or (seen.bad and seen.failure != outcome.failure)
-
-
-def _implies(small: Seen, large: Seen) -> bool:
+def _implies(small: ExactObservation, large: ExactObservation) -> bool:
     return small.fails_like(large) and small.subset & large.subset == small.subset

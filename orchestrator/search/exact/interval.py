@@ -1,4 +1,8 @@
-"""One bisection: a line of growing subsets, and the stretch of it that is still in doubt."""
+"""The interval of a chain that holds a boundary, and the probes that would divide it.
+
+It usually runs from a good cut to a failing one. Any cut that was tried between the two is blocked,
+or it would have narrowed the interval. So probes go into the gaps between blocked cuts.
+"""
 
 import heapq
 from bisect import bisect_left
@@ -6,79 +10,25 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
 
-from ksect.jobs.subsets import Subset, first_of, positions_view, prefix, span
-from ksect.orchestrator.search.exact.evidence import Evidence, Seen, first_hole
+from ksect.jobs.subsets import Subset, first_of, positions_view
+from ksect.orchestrator.search.exact.evidence import ExactChain, ExactObservation
 
-# Between two prefixes that both say nothing, a few samples must do: trying every one could take
-# thousands of trials. A stretch of fewer than 32 patches is still tried in full.
+# Between two blocked cuts, a few samples must do: trying every cut could take thousands of
+# trials. Among skips, an interval of fewer than 32 patches is still tried in full.
 _SAMPLES_AMONG_SKIPS = 16
 _SAMPLES_AMONG_CRASHES = 4
 
 
-class Line:
-    """The subsets `base` plus the `members` before some position, which is called a cut."""
+class Interval:
+    """The members between two cuts that are also in `among`. An index counts these patches."""
 
-    def __init__(self, members: Subset, base: Subset) -> None:
-        self.members = members
-        self.base = base
-        self.end = members.bit_length()
-        self.marks: dict[int, Seen] = {}  # by cut, which always follows a member or is 0
-        self._first_hole = first_hole(members | base)
-        self._read = 0
-
-    def at(self, cut: int) -> Subset:
-        return self.members & prefix(cut) | self.base
-
-    def cut_of(self, subset: Subset) -> int:
-        return (subset & ~self.base if self.base else subset).bit_length()
-
-    def catch_up(self, evidence: Evidence) -> None:
-        for seen in evidence.seen[self._read :]:
-            if self._holds(seen):
-                self.marks[self.cut_of(seen.subset)] = seen
-        self._read = len(evidence.seen)
-
-    def _holds(self, seen: Seen) -> bool:
-        # The first hole settles most cases without a pass over a long bit set.
-        if seen.first_hole == seen.subset.bit_length():
-            return self.base.bit_length() <= seen.first_hole <= self._first_hole
-        if not self.base and seen.first_hole != self._first_hole:
-            return False
-        if seen.subset & self.base != self.base:
-            return False
-        return seen.subset == self.at(self.cut_of(seen.subset))
-
-    def last_good(self) -> int:
-        return max((cut for cut, seen in self.marks.items() if seen.good), default=0)
-
-    def stretch_to(self, failure: Seen | None) -> "Stretch":
-        """Where the line turns from good to that failure, or with None to any, for the last time.
-
-        Counting from the last good cut passes over whatever a later patch repairs.
-        """
-        low = self.last_good()
-        failing = (
-            cut
-            for cut, seen in self.marks.items()
-            if cut > low and seen.fails_like(failure or seen)
-        )
-        return Stretch(self, low, min(failing, default=self.end))
-
-
-class Stretch:
-    """The members between two cuts, one of which turns the line.
-
-    Whatever was tried between the two is an obstacle: it shows neither what `low` does nor what
-    `high` does.
-    """
-
-    def __init__(self, line: Line, low: int, high: int, among: Subset = -1) -> None:
-        self.line = line
+    def __init__(self, chain: ExactChain, low: int, high: int, among: Subset = -1) -> None:
+        self.chain = chain
         self.low = low
         self.high = high
-        self.patches = line.members & span(low, high) & among
+        self.patches = chain.between(low, high) & among
         self.size = self.patches.bit_count()
-        self.obstacles = sorted(cut for cut in line.marks if low < cut < high)
+        self.blocked = sorted(cut for cut in chain.observations if low < cut < high)
 
     @property
     def first(self) -> int:
@@ -88,21 +38,25 @@ class Stretch:
     def last(self) -> int:
         return self.patches.bit_length() - 1
 
-    def narrowed(self, among: Subset) -> "Stretch":
-        """Follow a hint at where the turn is, unless the line has shown it to be of no use."""
-        if self.obstacles or self.patches & among in (0, self.patches):
+    @cached_property
+    def positions(self) -> Sequence[int]:
+        return positions_view(self.patches)
+
+    def narrowed(self, hint: Subset) -> "Interval":
+        """Keep only the patches of `hint`, unless a cut is blocked or none would be left."""
+        if self.blocked or self.patches & hint in (0, self.patches):
             return self
-        return Stretch(self.line, self.low, self.high, among)
+        return Interval(self.chain, self.low, self.high, hint)
 
     @cached_property
     def gaps(self) -> list[tuple[int, int]]:
-        """The parts worth dividing, as ranges of indexes into the patches."""
+        """The parts that are worth dividing, as ranges of indexes."""
         gaps = []
-        for before, after in pairwise([self.low, *self.obstacles, self.high]):
-            start, stop = self._index(before), self._index(after)
+        # An interval with blocked cuts is never narrowed, so there an index is a cut less `low`.
+        for start, stop in pairwise([0, *(cut - self.low for cut in self.blocked), self.size]):
             widest_left_alone = 1
-            if self.low < before and after < self.high:
-                crashes = self.line.marks[before].bad and self.line.marks[after].bad
+            if start > 0 and stop < self.size:
+                crashes = all(self.chain.observations[self.low + end].bad for end in (start, stop))
                 samples = _SAMPLES_AMONG_CRASHES if crashes else _SAMPLES_AMONG_SKIPS
                 widest_left_alone = max(1, self.size // samples)
             if stop - start > widest_left_alone:
@@ -111,16 +65,21 @@ class Stretch:
 
     def divider(self, subset: Subset) -> int | None:
         """The index at which a trial of `subset` would divide a gap, if it would."""
-        index = self._index(self.line.cut_of(subset))
-        return index if any(start < index < stop for start, stop in self.gaps) else None
+        base = self.chain.base
+        index = bisect_left(self.positions, (subset & ~base if base else subset).bit_length())
+        for start, stop in self.gaps:
+            if start < index < stop:
+                return index
+        return None
 
     def widths(self, dividers: Iterable[int]) -> list[int]:
         return [stop - start for start, stop in self._divided(dividers)]
 
     def probes(self, count: int, dividers: Iterable[int]) -> list[Subset]:
-        """Space `count` probes among the running ones so that the widest part is narrowest."""
+        """Space `count` probes among the running ones so that the widest piece is narrowest."""
         parts = [(float(start - stop), 1, start, stop) for start, stop in self._divided(dividers)]
         heapq.heapify(parts)
+        # Invariant: `parts[0]` is the part with the widest pieces.
         for _ in range(count):
             _, pieces, start, stop = parts[0]
             heapq.heapreplace(parts, ((start - stop) / (pieces + 1), pieces + 1, start, stop))
@@ -130,14 +89,7 @@ class Stretch:
             for piece in range(1, pieces)
         ]
         indexes.sort(key=lambda index: abs(2 * index - self.size))  # the middle says most
-        return [self.line.at(self.positions[index - 1] + 1) for index in indexes]
-
-    @cached_property
-    def positions(self) -> Sequence[int]:
-        return positions_view(self.patches)
-
-    def _index(self, cut: int) -> int:
-        return bisect_left(self.positions, cut)
+        return [self.chain.subset_before(self.positions[index - 1] + 1) for index in indexes]
 
     def _divided(self, dividers: Iterable[int]) -> list[tuple[int, int]]:
         inner = sorted(dividers)
@@ -146,3 +98,17 @@ class Stretch:
             for start, stop in self.gaps
             for part in pairwise([start, *(i for i in inner if start < i < stop), stop])
         ]
+
+
+def last_good(chain: ExactChain) -> int:
+    return max((cut for cut, observed in chain.observations.items() if observed.good), default=0)
+
+
+def interval_to(chain: ExactChain, failure: ExactObservation | None) -> Interval:
+    """From the last good cut to the next that fails like `failure`, or with None in any way.
+
+    Starting at the last good cut passes over whatever a later patch repairs.
+    """
+    low, tried = last_good(chain), chain.observations.items()
+    failing = (cut for cut, each in tried if cut > low and each.fails_like(failure or each))
+    return Interval(chain, low, min(failing, default=chain.length))

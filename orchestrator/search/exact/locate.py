@@ -1,153 +1,172 @@
-"""Find the patch at which a failing list turns bad.
+"""Find the boundary at which a failing list turns bad.
 
-Only prefixes of the list decide, because they keep every patch with those that it needs.
+Only prefixes of the list decide, because they keep every patch with its prerequisites. Trials of
+other subsets hint at where to probe. If blocked prefixes hide the boundary, the list is reordered.
 """
 
 from dataclasses import dataclass
 
-from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.exact.evidence import Reach, Seen
-from ksect.orchestrator.search.exact.interval import Line, Stretch
-from ksect.orchestrator.search.exact.state import Case
+from ksect.jobs.subsets import Subset, prefix
+from ksect.orchestrator.search.exact.evidence import ExactChain, ExactObservation
+from ksect.orchestrator.search.exact.interval import Interval, interval_to
+from ksect.orchestrator.search.exact.state import SearchState
+from ksect.orchestrator.search.stage import Stage
 
-_FEW_SUSPECTS = 8  # quicker read than searched, when skips hide the turn among them
-_MOST_DETOURS = 8
+_FEW_SUSPECTS = 8  # so few are quicker to read than to search, when skips hide the boundary
+_MOST_MOVES = 8
 
 
 @dataclass(frozen=True)
-class Turn:
+class Boundary:
     """`good` was seen good, and with `patch` it was seen as `bad`."""
 
     patch: int
     good: Subset
-    bad: Seen
+    bad: ExactObservation
 
 
 @dataclass(frozen=True)
-class Open:
-    """The turn is among `suspects`, and the agenda has the trials that will tell more."""
+class Suspects:
+    """The boundary is among `patches`. Unless they are inseparable, more trials were requested."""
 
-    suspects: Subset
-    likely: Stretch | None = None  # where the probes go
-
-
-@dataclass(frozen=True)
-class Hidden:
-    """The turn is among `suspects`, and no prefix can tell them apart."""
-
-    suspects: Subset
+    patches: Subset
+    likely: Interval | None = None  # where the probes go
+    inseparable: bool = False  # no prefix can tell them apart
 
 
-def locate(case: Case, patches: Subset, failure: Seen | None) -> Turn | Open | Hidden:
+Location = Boundary | Suspects
+
+
+def locate(state: SearchState, patches: Subset, failure: ExactObservation | None) -> Location:
     """`failure` is what all of `patches` gave, or None while that is not known."""
-    line = case.line(patches)
-    stretch = line.stretch_to(failure)
-    if stretch.gaps:
-        likely = _likeliest(case, stretch, failure)
-        pursue(case, likely, line)
-        return Open(stretch.patches, None if stretch.obstacles else likely)
-    if failure is None or not case.look(line.at(stretch.low)):
-        return Open(stretch.patches)
-    if stretch.size == 1:
-        return Turn(stretch.first, line.at(stretch.low), line.marks[stretch.high])
-    return _past_obstacles(case, stretch, failure)
+    chain = state.evidence.chain(patches)
+    interval = interval_to(chain, failure)
+    if interval.gaps:
+        likely = _likeliest(state, interval, failure)
+        _request_probes(state, likely, chain)
+        return Suspects(interval.patches, None if interval.blocked else likely)
+    if failure is None or not state.get_or_request(chain.subset(interval.low)):
+        return Suspects(interval.patches)
+    if interval.size == 1:
+        return _boundary(interval, interval.high)
+    return _locate_among_blocked(state, interval, failure)
 
 
-def follow(case: Case, lead: Seen) -> Stretch | None:
+def hinted_interval(state: SearchState, failure: ExactObservation) -> Interval | None:
     """Where the culprit of a bad subset is, if no patch of a good subset is one."""
-    if not lead.subset & ~case.evidence.cleared:
+    uncleared = ~state.evidence.cleared
+    if not failure.subset & uncleared:
         return None
-    stretch = case.line(lead.subset).stretch_to(lead)
-    if stretch.obstacles or not stretch.patches & ~case.evidence.cleared:
+    interval = interval_to(state.evidence.chain(failure.subset), failure)
+    if interval.blocked or not interval.patches & uncleared:
         return None
-    return stretch.narrowed(~case.evidence.cleared)
+    return interval.narrowed(uncleared)
 
 
-def pursue(case: Case, likely: Stretch, line: Line) -> None:
-    """Narrow a stretch to one patch, and then see whether `line` turns there."""
+def _boundary(interval: Interval, bad_cut: int) -> Boundary:
+    chain = interval.chain
+    return Boundary(interval.first, chain.subset(interval.low), chain.observations[bad_cut])
+
+
+def _request_probes(state: SearchState, likely: Interval, chain: ExactChain) -> None:
+    """Narrow `likely` to one patch, and then see whether `chain` turns bad at that patch."""
     if likely.size > 1:
-        case.agenda.bisect(likely, line.members | line.base)
+        state.planner.bisect(likely, chain.top)
     else:
-        case.look(line.at(likely.first))
-        case.look(line.at(likely.first + 1))
+        state.get_or_request(chain.subset_before(likely.first))
+        state.get_or_request(chain.subset_before(likely.first + 1))
 
 
-def _likeliest(case: Case, stretch: Stretch, failure: Seen | None) -> Stretch:
-    """The narrowest part of `stretch` that trials of other subsets point to."""
-    best = stretch.narrowed(~case.evidence.cleared)
-    if failure is None or stretch.obstacles or best.size == 1:
+def _likeliest(
+    state: SearchState, interval: Interval, failure: ExactObservation | None
+) -> Interval:
+    """The narrowest part of `interval` that trials of other subsets point to."""
+    best = interval.narrowed(~state.evidence.cleared)
+    if failure is None or interval.blocked or best.size == 1:
         return best
-    for lead in case.evidence.leads:
-        if lead.fails_like(failure) and lead.subset & stretch.line.members == lead.subset:
-            hinted = follow(case, lead)
-            if hinted and hinted.size < best.size and not hinted.patches & ~stretch.patches:
+    for minimal in state.evidence.minimal_failures:
+        if minimal.fails_like(failure) and minimal.subset & interval.chain.top == minimal.subset:
+            hinted = hinted_interval(state, minimal)
+            if hinted and hinted.size < best.size and not hinted.patches & ~interval.patches:
                 best = hinted
     return best
 
 
-def _past_obstacles(case: Case, stretch: Stretch, failure: Seen) -> Turn | Open | Hidden:
-    """Between the last good prefix and `failure` the prefixes skip, or fail in another way."""
-    problem, line = case.problem, stretch.line
-    obstacle = line.marks[stretch.obstacles[0]]
-    # The whole list would have shown a failure that comes before its own, so that one was
-    # repaired. Any other may still be there, unseen.
-    standing = None
-    if obstacle.bad and obstacle.reach >= failure.reach:
-        standing = Turn(stretch.first, line.at(stretch.low), obstacle)
-    if standing and problem.find == "first":
-        unmasked = case.look(case.without(1 << stretch.last, line.members))
+def _locate_among_blocked(
+    state: SearchState, interval: Interval, failure: ExactObservation
+) -> Location:
+    """No gap of `interval` is worth another probe, and it still has several patches."""
+    problem = state.problem
+    other = _boundary(interval, interval.blocked[0])  # where the blocked cuts begin
+    fails_otherwise = other.bad.verdict == "bad"  # rather than being skipped
+    # Another failure at an earlier stage than the list's own was repaired, or the list would have
+    # shown it. One at the same or a later stage may still be there, unseen.
+    may_remain = fails_otherwise and other.bad.stage >= failure.stage
+    if may_remain and problem.find == "first":
+        # Name that failure, unless the list passes without the interval's last patch.
+        unmasked = state.get_or_request(state.without(1 << interval.last, interval.chain.top))
         if unmasked is None:
-            return Open(stretch.patches)
+            return Suspects(interval.patches)
         if not unmasked.good:
-            return standing
-    many = problem.find == "all" and stretch.size > _FEW_SUSPECTS
-    if obstacle.bad or many or problem.strategy == "pooled":
-        found = _detour(case, stretch, failure)
-        return standing if standing and isinstance(found, Hidden) else found
-    return Hidden(stretch.patches)
+            return other
+    many = problem.find == "all" and interval.size > _FEW_SUSPECTS
+    if not (fails_otherwise or many or problem.strategy == "pooled"):
+        return Suspects(interval.patches, inseparable=True)
+    found = _locate_reordered(state, interval, failure)
+    return other if may_remain and isinstance(found, Suspects) and found.inseparable else found
 
 
-def _detour(case: Case, hidden: Stretch, failure: Seen) -> Turn | Open | Hidden:
-    """Move each patch at which the obstacles begin to the end of the list, and search that."""
-    patches = kept = hidden.line.members
-    last_obstacle = hidden.line.marks[hidden.obstacles[-1]]
-    stretch = hidden
-    for _ in range(_MOST_DETOURS):
-        kept = case.without(1 << stretch.first, kept)
-        top = case.look(kept)
-        if top is None:
-            break
-        line = case.line(patches & ~kept, base=kept) if top.good else case.line(kept)
-        stretch = line.stretch_to(failure)
-        if stretch.gaps:
-            pursue(case, stretch.narrowed(1 << hidden.last), line)
-            break
-        good, bad = line.at(stretch.low), line.marks[stretch.high]
-        if not case.look(good):
-            break
-        # A patch that was seen to get past this failure has only lost what it needs.
-        got_past = last_obstacle.reach > failure.reach and last_obstacle.subset >> stretch.first
-        if stretch.size == 1 and bad.fails_like(failure) and (top.good or not got_past):
-            return Turn(stretch.first, good, bad)
-        if top.good:
-            return Hidden(stretch.patches)
-    else:
-        return Hidden(hidden.patches)
-    return Open(hidden.patches)
+def _locate_reordered(
+    state: SearchState, original: Interval, failure: ExactObservation
+) -> Location:
+    """Move the patch at which the blocked cuts begin to the end of the list, and search that."""
+    last_blocked = original.chain.observations[original.blocked[-1]]
+    interval, kept = original, original.chain.top
+    # Invariant: the list is reordered as `kept` and then the moved patches. `interval` lies within
+    # `kept`, has no gap left to probe, and names no culprit, so its first patch is moved next.
+    for _ in range(_MOST_MOVES):
+        kept = state.without(1 << interval.first, kept)
+        if (narrowest := _bisect_reordered(state, original, kept, failure)) is None:
+            return Suspects(original.patches)
+        interval, boundary = narrowest, _boundary(narrowest, narrowest.high)
+        is_culprit = interval.size == 1 and boundary.bad.fails_like(failure)
+        if not interval.patches & kept:  # moving these patches again would change nothing
+            return boundary if is_culprit else Suspects(interval.patches, inseparable=True)
+        # A patch that was seen to get past this failure has only lost a prerequisite to the move.
+        got_past = last_blocked.stage > failure.stage and last_blocked.subset >> boundary.patch
+        if is_culprit and not got_past:
+            return boundary
+    return Suspects(original.patches, inseparable=True)
 
 
-def locate_break(case: Case, patches: Subset, reach: Reach) -> int | None:
-    """The patch from which on `patches` stop short of `reach`, or None while it is sought."""
-    line = case.line(patches)
-    low = max((cut for cut, seen in line.marks.items() if seen.reach >= reach), default=0)
-    stretch = Stretch(line, low, min(cut for cut in line.marks if cut > low))
-    if stretch.size > 1:
-        case.agenda.bisect(stretch, patches)
+def _bisect_reordered(
+    state: SearchState, original: Interval, kept: Subset, failure: ExactObservation
+) -> Interval | None:
+    """The narrowest interval with `kept` put first, or None while trials are lacking."""
+    if (observed := state.get_or_request(kept)) is None:
         return None
-    case.confirm(line.at(stretch.high))
-    # If the untouched list breaks there too, a later patch repairs that, and so may here.
-    untouched = case.look(case.line(case.whole).at(stretch.high))
-    if untouched and untouched.reach < reach and patches != case.whole:
-        for doubling in range((line.end - stretch.high).bit_length()):
-            case.look(line.at(stretch.high + (1 << doubling)))
-    return stretch.first
+    evidence, moved = state.evidence, original.chain.top & ~kept
+    chain = evidence.chain(moved, base=kept) if observed.good else evidence.chain(kept)
+    interval = interval_to(chain, failure)
+    if interval.gaps:
+        _request_probes(state, interval.narrowed(1 << original.last), chain)
+        return None
+    return interval if state.get_or_request(chain.subset(interval.low)) else None
+
+
+def locate_break(state: SearchState, patches: Subset, stage: Stage) -> int | None:
+    """The patch from which on `patches` stop short of `stage`, or None while it is sought."""
+    chain = state.evidence.chain(patches)
+    low = max((cut for cut, each in chain.observations.items() if each.stage >= stage), default=0)
+    interval = Interval(chain, low, min(cut for cut in chain.observations if cut > low))
+    if interval.size > 1:
+        state.planner.bisect(interval, patches)
+        return None
+    state.confirm(chain.subset(interval.high))
+    # If the whole list's prefix breaks there too, a later patch repairs that, and so may here.
+    end = interval.first + 1
+    untouched = state.get_or_request(prefix(end))
+    if untouched and untouched.stage < stage and patches != state.whole:
+        for doubling in range((patches.bit_length() - end).bit_length()):
+            state.get_or_request(chain.subset_before(end + (1 << doubling)))
+    return interval.first

@@ -1,51 +1,52 @@
-"""Work for the workers that the present step can spare. It saves rounds and proves nothing."""
+"""Requests for the workers that the present step can spare. They save rounds and prove nothing."""
 
 from collections.abc import Iterator
 from itertools import combinations
 
-from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.exact.evidence import Reach
-from ksect.orchestrator.search.exact.interval import Stretch
-from ksect.orchestrator.search.exact.locate import follow
-from ksect.orchestrator.search.exact.planner import Wishes
-from ksect.orchestrator.search.exact.state import Case
+from ksect.jobs.subsets import Subset, prefix
+from ksect.orchestrator.search.exact.interval import Interval
+from ksect.orchestrator.search.exact.locate import hinted_interval
+from ksect.orchestrator.search.exact.planner import TrialRequests
+from ksect.orchestrator.search.exact.state import SearchState
+from ksect.orchestrator.search.stage import Stage
 
-_MOST_FINALISTS = 16
+_WIDEST_TO_SPECULATE_ON = 16
 _MOST_CULPRITS_PUT_BACK_IN_PAIRS = 6
 
 
 def look_ahead(
-    case: Case, rest: Subset, removed: list[Subset], reach: Reach, present: Stretch | None
+    state: SearchState, rest: Subset, removed: list[Subset], stage: Stage, present: Interval | None
 ) -> Subset:
-    """Search the stretches of `rest` beyond the `present` one, and return their patches."""
-    agenda = case.agenda
-    if present and 1 < present.size <= _MOST_FINALISTS:
+    """Search the intervals of `rest` beyond the `present` one, and return their patches."""
+    planner, evidence = state.planner, state.evidence
+    if present and 1 < present.size <= _WIDEST_TO_SPECULATE_ON:
         for patch in present.positions:
-            agenda.finale.add(_anticipate(case, agenda.finale, patch, rest), "remove")
-    if case.problem.find == "first" or not case.evidence.of(case.whole):
+            planner.speculative.add(_anticipate(state, planner.speculative, patch, rest), "remove")
+    if state.problem.find == "first" or not evidence.of(state.whole):
         return 0
 
-    stretches = [present] if present else []
-    beyond = case.without(present.patches, rest) if present else rest
-    while stretch := _next_lead(case, beyond, reach):
-        if stretch.size > 1:
-            agenda.bisect(stretch, beyond)
-        stretches.append(stretch)
-        beyond = case.without(stretch.patches, beyond)
-    likely_more = (beyond & ~case.evidence.cleared).bit_count() > case.problem.size // 8
+    intervals = [present] if present else []
+    remainder = state.without(present.patches, rest) if present else rest
+    # Invariant: `remainder` is `rest` less the patches of `intervals` and their dependents.
+    while interval := _narrowest_hint(state, remainder, stage):
+        if interval.size > 1:
+            planner.bisect(interval, remainder)
+        intervals.append(interval)
+        remainder = state.without(interval.patches, remainder)
+    likely_more = (remainder & ~evidence.cleared).bit_count() > state.problem.size // 8
 
-    if any(stretch.size > 1 for stretch in stretches):
-        if likely_more and not case.evidence.of(beyond):
-            agenda.scout = beyond
+    if any(interval.size > 1 for interval in intervals):
+        if likely_more and not evidence.of(remainder):
+            planner.remainder_probe = remainder
     else:
-        for patch in sorted(stretch.first for stretch in stretches):
-            after = _anticipate(case, agenda.patient, patch, rest)
+        for patch in sorted(interval.first for interval in intervals):
+            after = _anticipate(state, planner.deferred, patch, rest)
             removed, rest = [*removed, rest ^ after], after
-            agenda.patient.add(rest, "remove")
-        if not (likely_more or case.evidence.of(rest)):
+            planner.deferred.add(rest, "remove")
+        if not (likely_more or evidence.of(rest)):
             for back in to_put_back(removed):
-                agenda.patient.add(rest | back, "confirm")
-    return sum(stretch.patches for stretch in stretches)
+                planner.deferred.add(rest | back, "confirm")
+    return sum(interval.patches for interval in intervals)
 
 
 def to_put_back(removed: list[Subset]) -> Iterator[Subset]:
@@ -55,23 +56,22 @@ def to_put_back(removed: list[Subset]) -> Iterator[Subset]:
         yield from (first | second for first, second in combinations(removed, 2))
 
 
-def _next_lead(case: Case, patches: Subset, reach: Reach) -> Stretch | None:
-    stretches = [
-        follow(case, lead)
-        for lead in case.evidence.leads
-        if lead.reach >= reach and lead.subset & patches == lead.subset
+def _narrowest_hint(state: SearchState, patches: Subset, stage: Stage) -> Interval | None:
+    intervals = [
+        hinted_interval(state, failure)
+        for failure in state.evidence.minimal_failures
+        if failure.stage >= stage and failure.subset & patches == failure.subset
     ]
-    return min(filter(None, stretches), key=lambda stretch: stretch.size, default=None)
+    return min(filter(None, intervals), key=lambda interval: interval.size, default=None)
 
 
-def _anticipate(case: Case, wishes: Wishes, patch: int, patches: Subset) -> Subset:
-    """Wish for the trials that would prove `patch` a culprit, and return the list without it."""
-    line = case.line(patches)
-    bad = line.at(patch + 1)
-    wishes.add(line.at(patch), "probe")
-    wishes.add(bad, "probe")
-    if case.problem.find == "all":
-        bad = case.with_needs(1 << patch, patches)
-    wishes.add(bad, "confirm", case.problem.confirmations)
-    wishes.add(bad & ~(1 << patch), "confirm", case.problem.confirmations)
-    return case.without(1 << patch, patches)
+def _anticipate(state: SearchState, requests: TrialRequests, patch: int, rest: Subset) -> Subset:
+    """Request the trials that would prove `patch` a culprit, and return `rest` without it."""
+    bad = rest & prefix(patch + 1)
+    requests.add(rest & prefix(patch), "probe")
+    requests.add(bad, "probe")
+    if state.problem.find == "all":
+        bad = state.with_prerequisites(1 << patch, rest)
+    requests.add(bad, "confirm", state.problem.confirmations)
+    requests.add(bad & ~(1 << patch), "confirm", state.problem.confirmations)
+    return state.without(1 << patch, rest)

@@ -1,119 +1,124 @@
-"""From the patch at which a list turns bad to the smallest subset that fails like it."""
+"""Shrink the bad subset of a boundary to a minimal one that fails like it.
 
-from dataclasses import dataclass
+The boundary's patch is tried alone. If that does not fail, bisections find its companions: the
+patches that must be there too. Each is then left out, to tell a partner from a prerequisite. The
+core is the patch and its companions, with the diffs that they need in order to apply.
+"""
 
 from ksect.jobs.subsets import Subset, positions, prefix, subset_of
-from ksect.orchestrator.search.exact.evidence import Seen
-from ksect.orchestrator.search.exact.interval import Stretch
-from ksect.orchestrator.search.exact.locate import Turn
-from ksect.orchestrator.search.exact.state import Case
+from ksect.orchestrator.search.exact.evidence import ExactObservation
+from ksect.orchestrator.search.exact.interval import Interval, interval_to
+from ksect.orchestrator.search.exact.locate import Boundary
+from ksect.orchestrator.search.exact.state import SearchState
 from ksect.orchestrator.search.protocol import Finding
 
 _MOST_COMPANIONS = 8  # each costs a bisection
 
 
-@dataclass(frozen=True)
-class Explanation:
-    finding: Finding | None  # once it is confirmed
-    minimal: bool = False
-
-
-def explain(case: Case, turn: Turn) -> Explanation:
-    """Find the patch's partners and prerequisites. Until then the turn itself is the evidence."""
-    alone = case.with_needs(1 << turn.patch, turn.bad.subset)
-    seen = case.evidence.of(alone)
-    if seen is None or _still_fails(seen, turn):
-        base = case.evidence.of(alone ^ 1 << turn.patch)
+def minimise(state: SearchState, boundary: Boundary) -> tuple[Finding | None, bool]:
+    """The finding, once it is confirmed, and whether it is minimal or just the boundary."""
+    patch, alone = 1 << boundary.patch, _core(state, boundary, [])
+    if _may_fail(state.evidence.of(alone), boundary):
+        base = state.evidence.of(alone ^ patch)
         if base and not base.good:
-            return Explanation(confirm_turn(case, turn))
-        if not case.confirm(alone, alone ^ 1 << turn.patch):
-            return Explanation(None)
-        return Explanation(_finding(case, turn, alone, 1 << turn.patch), minimal=True)
+            return confirm_boundary(state, boundary), False
+        confirmed = state.confirm(alone, alone ^ patch)
+        return (_finding(state, boundary, alone, patch) if confirmed else None), True
 
-    # Repeating the turn comes first: if a test lied, that shows before a long search does.
-    plain = confirm_turn(case, turn)
-    companions = _companions(case, turn)
-    finding = None if companions is None else _minimise(case, turn, companions)
-    return Explanation(finding or plain, minimal=finding is not None)
-
-
-def _still_fails(seen: Seen, turn: Turn) -> bool:
-    """A crash that merely comes later is no cure: other patches often change how one shows."""
-    later = seen.bad and seen.failure == turn.bad.failure and seen.reach > turn.bad.reach
-    return later or seen.fails_like(turn.bad)
+    # Repeating the boundary comes first, so that a wrong verdict shows before a long search.
+    plain = confirm_boundary(state, boundary)
+    companions = _find_companions(state, boundary)
+    minimal = None if companions is None else _leave_out_each(state, boundary, companions)
+    return minimal or plain, minimal is not None
 
 
-def confirm_turn(case: Case, turn: Turn) -> Finding | None:
-    if not case.confirm(turn.bad.subset, turn.good):
+def confirm_boundary(state: SearchState, boundary: Boundary) -> Finding | None:
+    patch, good, bad = boundary.patch, boundary.good, boundary.bad
+    if not state.confirm(bad.subset, good):
         return None
-    needs = case.with_needs(1 << turn.patch, turn.good)
-    failure = turn.bad.failure or "exit"
-    return Finding((turn.patch,), tuple(positions(needs)), failure, turn.good, turn.bad.subset)
+    needs = tuple(positions(state.with_prerequisites(1 << patch, good)))
+    return Finding((patch,), needs, bad.failure or "exit", good, bad.subset)
 
 
-def _companions(case: Case, turn: Turn) -> list[int] | None:
-    """Patches with which the turn's patch fails as it did, each found by bisection, last first."""
+def _may_fail(observed: ExactObservation | None, boundary: Boundary) -> bool:
+    """Whether a subset is untried or still has the boundary's failure.
+
+    A crash that merely comes later is no cure: other patches often change how one shows.
+    """
+    bad = boundary.bad
+    if observed is None or observed.fails_like(bad):
+        return True
+    return observed.bad and observed.failure == bad.failure and observed.stage > bad.stage
+
+
+def _find_companions(state: SearchState, boundary: Boundary) -> list[int] | None:
+    """The companions, last first. None while one is sought, or if they cannot be found."""
+    evidence, remaining = state.evidence, boundary.good
     companions: list[int] = []
-    pool = turn.good
+    # Invariant: `remaining` holds patches of the good subset that come before every companion
+    # found. Each pass makes it smaller or returns.
     while len(companions) <= _MOST_COMPANIONS:
-        core = _core(case, turn, companions)
-        seen = case.evidence.of(core)
-        if seen is None or _still_fails(seen, turn):
+        core = _core(state, boundary, companions)
+        if _may_fail(evidence.of(core), boundary):
             return companions
-        line = case.line(pool & ~core, base=core)
-        stretch = line.stretch_to(turn.bad)
-        # Here a subset that does not run only lacks a prerequisite, so it bounds the stretch.
-        stretch = Stretch(line, max(stretch.obstacles, default=stretch.low), stretch.high)
-        if stretch.size != 1:
-            if stretch.size:
-                case.agenda.bisect(stretch, turn.bad.subset)
+        chain = evidence.chain(remaining & ~core, base=core)
+        interval = interval_to(chain, boundary.bad)
+        # Here a blocked cut only lacks a prerequisite, so it bounds the interval like a good one.
+        interval = Interval(chain, max(interval.blocked, default=interval.low), interval.high)
+        if interval.size != 1:
+            if interval.size:
+                state.planner.bisect(interval, boundary.bad.subset)
             return None
-        others = case.evidence.of(_core(case, turn, [*companions, stretch.first]) ^ 1 << turn.patch)
-        if others and others.fails_like(turn.bad):  # a failure of its own, repaired further on
-            pool = case.without(1 << stretch.first, pool)
+        found = interval.first
+        others = evidence.of(_core(state, boundary, [*companions, found]) ^ 1 << boundary.patch)
+        if others and others.fails_like(boundary.bad):  # a failure of its own, repaired further on
+            remaining = state.without(1 << found, remaining)
         else:
-            companions.append(stretch.first)
-            pool &= prefix(stretch.first)
+            companions.append(found)
+            remaining &= prefix(found)
     return None
 
 
-def _minimise(case: Case, turn: Turn, companions: list[int]) -> Finding | None:
-    """Try the core without each companion: a partner's absence cures, a prerequisite's breaks."""
-    core = _core(case, turn, companions)
-    lesser = {
-        patch: _core(case, turn, [other for other in companions if other != patch])
-        for patch in companions
-    }
-    outcomes: dict[int, Seen] = {}
-    for patch, subset in lesser.items():
-        if seen := case.evidence.of(subset):
-            if _still_fails(seen, turn):
-                return _minimise(case, turn, [other for other in companions if other != patch])
-            outcomes[patch] = seen
-    partners = [patch for patch, seen in outcomes.items() if seen.reach > turn.bad.reach]
-    culprit = subset_of([turn.patch, *partners])
-    # A companion leaves `lesser` with the diffs that it needs, so it must also leave alone.
-    but_one = [core ^ 1 << patch for patch in (turn.patch, *companions)]
-    confirmed = case.confirm(core, *but_one, *lesser.values())
-    if len(outcomes) < len(companions) or not case.confirm(core & ~culprit) or not confirmed:
+def _leave_out_each(
+    state: SearchState, boundary: Boundary, companions: list[int]
+) -> Finding | None:
+    """Without a partner, the core gets to a later stage. Without a prerequisite, it does not."""
+    core = _core(state, boundary, companions)
+    others = {patch: [other for other in companions if other != patch] for patch in companions}
+    without = {patch: _core(state, boundary, others[patch]) for patch in companions}
+    stages = {}
+    for patch, subset in without.items():
+        if observed := state.evidence.of(subset):
+            if _may_fail(observed, boundary):  # this companion is not needed after all
+                return _leave_out_each(state, boundary, others[patch])
+            stages[patch] = observed.stage
+    partners = [patch for patch, stage in stages.items() if stage > boundary.bad.stage]
+    culprit = subset_of([boundary.patch, *partners])
+    # A subset in `without` also lacks the diffs that only its companion needs. To show that the
+    # companion itself matters, the core is also tried with just that one patch taken out.
+    but_one = [core ^ 1 << patch for patch in (boundary.patch, *companions)]
+    confirmed = state.confirm(core, *but_one, *without.values())
+    if len(stages) < len(companions) or not state.confirm(core & ~culprit) or not confirmed:
         return None
-    return _finding(case, turn, core, culprit)
+    return _finding(state, boundary, core, culprit)
 
 
-def _core(case: Case, turn: Turn, companions: list[int]) -> Subset:
-    return case.with_needs(subset_of([turn.patch, *companions]), turn.bad.subset)
+def _core(state: SearchState, boundary: Boundary, companions: list[int]) -> Subset:
+    return state.with_prerequisites(subset_of([boundary.patch, *companions]), boundary.bad.subset)
 
 
-def _finding(case: Case, turn: Turn, core: Subset, culprit: Subset) -> Finding | None:
+def _finding(
+    state: SearchState, boundary: Boundary, core: Subset, culprit: Subset
+) -> Finding | None:
     """The finding, if the subsets that were confirmed gave what it claims."""
     needs = core & ~culprit
-    bad, good, cured = map(case.evidence.of, (core, needs, core ^ 1 << turn.patch))
-    if not (bad and _still_fails(bad, turn) and good and good.good):
+    bad, good, cured = map(state.evidence.of, (core, needs, core ^ 1 << boundary.patch))
+    if not (bad and _may_fail(bad, boundary) and good and good.good):
         return None
-    if not (cured and cured.reach > bad.reach):
+    if not (cured and cured.stage > bad.stage):
         return None
     patches = tuple(positions(culprit))
-    lesser = (case.evidence.of(core ^ 1 << patch) for patch in patches)
-    if any(seen is None or seen.fails_like(bad) for seen in lesser):
+    but_one = (state.evidence.of(core ^ 1 << patch) for patch in patches)
+    if any(observed is None or observed.fails_like(bad) for observed in but_one):
         return None
     return Finding(patches, tuple(positions(needs)), bad.failure or "exit", needs, core)

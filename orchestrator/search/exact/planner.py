@@ -1,46 +1,55 @@
-"""The trials that the search wants, and how they share the workers."""
+"""The trials that the analysis requests, and how they share the workers.
+
+Required trials go first. The intervals share the other workers, except for those that the first
+interval can spare without taking a round longer: these take the deferred trials. A running trial
+that serves no request is cancelled.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import ceil
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.exact.evidence import Evidence
-from ksect.orchestrator.search.exact.interval import Stretch
+from ksect.orchestrator.search.exact.evidence import ExactEvidence
+from ksect.orchestrator.search.exact.interval import Interval
 from ksect.orchestrator.search.protocol import Plan, Probe, Purpose
 
 _PROOF = 4  # the trials that it usually takes to confirm a culprit and its removal
 
 
-class Wishes:
-    """Subsets that must have been seen a number of times. Two wishes for one share its trials."""
+class TrialRequests:
+    """Subsets that must be tried a number of times. Two requests for one share its trials."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: ExactEvidence) -> None:
         self._evidence = evidence
         self.probes: list[Probe] = []
 
     def add(self, subset: Subset, purpose: Purpose, times: int = 1) -> bool:
-        """Return whether it has been seen that often already."""
+        """Return whether it has been tried that often already."""
         lacking = times - self._evidence.times(subset)
         if lacking > 0:
-            wished = sum(probe.subset == subset for probe in self.probes)
-            self.probes += [Probe(subset, purpose if subset else "baseline")] * (lacking - wished)
+            queued = sum(probe.subset == subset for probe in self.probes)
+            self.probes += [Probe(subset, purpose if subset else "baseline")] * (lacking - queued)
         return lacking <= 0
 
 
 @dataclass
-class _Hunt:
-    """A stretch, with the running trials that divide it and the workers given to it."""
+class _Allocation:
+    """An interval, with the running trials that divide it and the free workers given to it."""
 
-    stretch: Stretch
+    interval: Interval
     scope: Subset
     dividers: set[int] = field(default_factory=set)
     workers: int = 0
 
+    @property
+    def widths(self) -> list[int]:
+        return self.interval.widths(self.dividers)
+
     def adopt(self, subset: Subset) -> bool:
-        """A probe that was chosen on older knowledge is kept while it still divides."""
-        index = self.stretch.divider(subset)
-        base = self.stretch.line.base
+        """Keep a running trial that divides the interval, even if it was chosen for another."""
+        index = self.interval.divider(subset)
+        base = self.interval.chain.base
         if index is None or index in self.dividers or subset & self.scope != subset:
             return False
         if base and subset & base != base:
@@ -49,71 +58,78 @@ class _Hunt:
         return True
 
 
-class Agenda:
-    def __init__(self, evidence: Evidence) -> None:
-        self.ends = Wishes(evidence)  # the baseline and the whole list
-        self.pools = Wishes(evidence)
-        self.urgent = Wishes(evidence)  # before any bisection
-        self.patient = Wishes(evidence)  # needed in the end, so it waits for a round with room
-        self.scout: Subset | None = None  # with room: is there a culprit outside the stretches?
-        # Every trial that the end of the first stretch could call for. Started only if they all
-        # fit, because only then do they save a round.
-        self.finale = Wishes(evidence)
-        self._stretches: list[tuple[Stretch, Subset]] = []
+class Planner:
+    def __init__(self, evidence: ExactEvidence) -> None:
+        self.ends = TrialRequests(evidence)  # the baseline and the whole list
+        self.pools = TrialRequests(evidence)
+        self.required = TrialRequests(evidence)  # these go before any bisection
+        self.deferred = TrialRequests(evidence)  # needed in the end, so they wait for spare workers
+        # The list without the intervals, which shows whether it has a culprit outside them.
+        self.remainder_probe: Subset | None = None
+        # Every trial that would be needed next, whichever patch the first interval ends at. They
+        # start only if they all fit, because only then do they save a round.
+        self.speculative = TrialRequests(evidence)
+        self._intervals: list[tuple[Interval, Subset]] = []
 
-    def bisect(self, stretch: Stretch, scope: Subset) -> None:
-        """Ask for probes of `stretch`; only a subset of `scope` can say anything about it."""
-        self._stretches.append((stretch, scope))
+    def bisect(self, interval: Interval, scope: Subset) -> None:
+        """Request probes of `interval`. Only a subset of `scope` can say anything about it."""
+        self._intervals.append((interval, scope))
 
     @property
-    def stretches(self) -> list[Stretch]:
-        return [stretch for stretch, _ in self._stretches]
+    def intervals(self) -> list[Interval]:
+        return [interval for interval, _ in self._intervals]
 
     @property
     def done(self) -> bool:
-        return not (self._first(1) or self.patient.probes or self._stretches)
+        return not (self._first(1) or self.deferred.probes or self._intervals)
 
     def rounds(self, slots: int) -> int:
         """An estimate, which counts on one more round to confirm what is still being sought."""
         if self.pools.probes:
-            return ceil(len(self.pools.probes) / slots) + ceil(
-                (_PROOF + len(self.ends.probes)) / slots
-            )
+            proof = _PROOF + len(self.ends.probes)
+            return ceil(len(self.pools.probes) / slots) + ceil(proof / slots)
         first = len(self._first(slots))
-        if not self._stretches:
-            return ceil(max(first, len(self.patient.probes)) / slots)
-        widest = max(stretch.size for stretch in self.stretches)
+        if not self._intervals:
+            return ceil(max(first, len(self.deferred.probes)) / slots)
+        widest = max(interval.size for interval in self.intervals)
         after_next = _rounds(ceil(widest / (-first % slots + 1)), slots)
         return ceil(first / slots) + after_next + ceil(_PROOF / slots)
 
     def plan(self, running: Sequence[Subset], slots: int) -> Plan:
         if self.done:
             return Plan(cancel=range(len(running)), done=True)
-        urgent = self._first(slots)
-        patient = _without(self.patient.probes, urgent)
-        finale = _without(self.finale.probes, urgent + patient)
-        scout = [] if self.scout is None else _without([Probe(self.scout)], urgent + patient)
-        hunts = [_Hunt(stretch, scope) for stretch, scope in self._stretches]
+        required = self._first(slots)
+        deferred = _without(self.deferred.probes, required)
+        speculative = _without(self.speculative.probes, required + deferred)
+        remainder = [] if self.remainder_probe is None else [Probe(self.remainder_probe)]
+        remainder = _without(remainder, required + deferred)
+        allocations = [_Allocation(interval, scope) for interval, scope in self._intervals]
 
         cancel = []
+        # Invariant: the four lists hold the requests that no trial before `index` serves.
         for index, subset in enumerate(running):
-            divides = any(hunt.adopt(subset) for hunt in hunts)
-            wished = any(_take(probes, subset) for probes in (urgent, patient, finale))
-            if scout and not (divides or wished) and _covers_less(subset, scout[0].subset):
-                scout = []
-            elif not (divides or wished):
+            divides = any(allocation.adopt(subset) for allocation in allocations)
+            requested = (
+                _take(required, subset) or _take(deferred, subset) or _take(speculative, subset)
+            )
+            if divides or requested:
+                continue
+            if remainder and _is_earlier_remainder(subset, remainder[0].subset):
+                remainder = []
+            else:
                 cancel.append(index)
 
         free = max(0, slots - len(running) + len(cancel))
-        if self.finale.probes and len(hunts) == 1 and len(urgent + finale + patient) <= free:
-            return Plan(urgent + finale + patient, cancel)
-        start = urgent[:free]
+        everything = required + speculative + deferred
+        if self.speculative.probes and len(allocations) == 1 and len(everything) <= free:
+            return Plan(everything, cancel)
+        start = required[:free]
         free -= len(start)
-        reserved = _fewest_workers(hunts[0], free, slots) if hunts else 0
-        extras = (patient + scout)[: free - reserved]
-        _share(hunts, free - len(extras))
-        for hunt in hunts:
-            start += map(Probe, hunt.stretch.probes(hunt.workers, hunt.dividers))
+        reserved = _fewest_workers(allocations[0], free, slots) if allocations and free else 0
+        extras = (deferred + remainder)[: free - reserved]
+        _share(allocations, free - len(extras))
+        for each in allocations:
+            start += map(Probe, each.interval.probes(each.workers, each.dividers))
         return Plan(start + extras, cancel)
 
     def _first(self, slots: int) -> list[Probe]:
@@ -121,7 +137,7 @@ class Agenda:
         # The ends can share the round that confirms the pools. With so few workers that they
         # cannot, they go first, since they may show that there is nothing to search for.
         opening = pools + ends if slots >= _PROOF + 2 else ends + pools
-        return opening + _without(self.urgent.probes, opening)
+        return opening + _without(self.required.probes, opening)
 
 
 def _take(probes: list[Probe], subset: Subset) -> bool:
@@ -139,31 +155,27 @@ def _without(probes: list[Probe], others: list[Probe]) -> list[Probe]:
     return left
 
 
-def _covers_less(subset: Subset, scout: Subset) -> bool:
-    """Whether `subset` is the scout of a time when more was in doubt."""
-    return subset.bit_length() == scout.bit_length() and subset & scout == subset
+def _is_earlier_remainder(subset: Subset, remainder: Subset) -> bool:
+    """The remainder grows as the intervals shrink. A running trial of a smaller one will do."""
+    return subset.bit_length() == remainder.bit_length() and subset & remainder == subset
 
 
 def _rounds(width: int, workers: int) -> int:
-    rounds = 0
-    while width > 1:
-        rounds, width = rounds + 1, ceil(width / (workers + 1))
-    return rounds
+    return 1 + _rounds(ceil(width / (workers + 1)), workers) if width > 1 else 0
 
 
-def _fewest_workers(hunt: _Hunt, free: int, slots: int) -> int:
-    """How many of the free workers the hunt can do with, and take no more rounds than with all."""
-    if not free:
-        return 0
-    widths = hunt.stretch.widths(hunt.dividers)
+def _fewest_workers(allocation: _Allocation, free: int, slots: int) -> int:
+    """The fewest free workers with which the interval takes no more rounds than with all."""
+    widths = allocation.widths
     rounds_after = _rounds(ceil(sum(widths) / (free + len(widths))), slots)
     widest = (slots + 1) ** rounds_after
     return min(free, sum(ceil(width / widest) - 1 for width in widths))
 
 
-def _share(hunts: list[_Hunt], workers: int) -> None:
-    """Each probe of a stretch says less than the one before it, so equal shares say most."""
-    room = [sum(width - 1 for width in hunt.stretch.widths(hunt.dividers)) for hunt in hunts]
+def _share(allocations: list[_Allocation], workers: int) -> None:
+    """Each probe of an interval says less than the one before it, so equal shares say most."""
+    room = [sum(width - 1 for width in each.widths) for each in allocations]
+    # Invariant: no interval has more workers than it has room for probes.
     for _ in range(min(workers, sum(room))):
-        hungry = (hunt for hunt, most in zip(hunts, room, strict=True) if hunt.workers < most)
-        min(hungry, key=lambda hunt: hunt.workers + len(hunt.dividers)).workers += 1
+        short = [each for each, most in zip(allocations, room, strict=True) if each.workers < most]
+        min(short, key=lambda each: each.workers + len(each.dividers)).workers += 1

@@ -1,6 +1,6 @@
-"""The pooled opening: subset `j` holds the patches whose position has bit `j` set.
+"""The pooled opening, a group test: pool `j` holds the patches whose position has bit `j` set.
 
-With one culprit and independent patches, the verdicts spell its position.
+With one culprit and independent patches, the verdicts are the bits of its position.
 """
 
 from functools import lru_cache
@@ -8,83 +8,83 @@ from itertools import pairwise
 from math import ceil
 
 from ksect.jobs.subsets import Subset, positions_view, prefix, span
-from ksect.orchestrator.search.exact.evidence import Reach
-from ksect.orchestrator.search.exact.locate import Open, Turn
-from ksect.orchestrator.search.exact.state import Case
+from ksect.orchestrator.search.exact.locate import Boundary, Location, Suspects
+from ksect.orchestrator.search.exact.state import SearchState
+from ksect.orchestrator.search.stage import Stage
 
-_RUNS = 8
+_GROUPS = 8
 
 
 @lru_cache(maxsize=8)
-def pools(size: int) -> tuple[Subset, ...]:
+def _pools(size: int) -> tuple[Subset, ...]:
     built = []
     for bit in range((size - 1).bit_length()):
         pool, period = span(1 << bit, 2 << bit), 2 << bit
-        while period < size:
+        while period < size:  # Invariant: `pool` is complete below position `period`.
             pool, period = pool | pool << period, 2 * period
         built.append(pool & prefix(size))
     return tuple(built)
 
 
-def read_pools(case: Case) -> Turn | Open | None:
-    """The step that the pooled trials allow, or None when it is the turn of the prefixes."""
-    return _one_culprit(case) or _several_culprits(case)
+def read_pools(state: SearchState) -> Location | None:
+    """Where the pools put the boundary, or None when the prefixes have to take over."""
+    return _one_culprit(state) or _several_culprits(state)
 
 
-def _one_culprit(case: Case) -> Turn | Open | None:
-    """The one culprit that the pools spell, or None once an outcome does not fit one."""
-    evidence = case.evidence
-    failure = evidence.of(case.whole)
-    spelt, untried = case.whole, []
-    for pool in pools(case.problem.size):
-        seen = evidence.of(pool)
-        if seen is None:
+def _one_culprit(state: SearchState) -> Location | None:
+    """Where a single culprit would be, or None once an outcome does not fit one."""
+    evidence = state.evidence
+    failure = whole = evidence.of(state.whole)
+    culprit, untried = state.whole, []
+    # Invariant: `culprit` holds the patches that are in every bad pool so far and in no good one.
+    for pool in _pools(state.problem.size):
+        observed = evidence.of(pool)
+        if observed is None:
             untried.append(pool)
-        elif seen.good:
-            spelt &= ~pool
-        elif seen.fails_like(failure := failure or seen):
-            spelt &= pool
+        elif observed.good:
+            culprit &= ~pool
+        elif observed.fails_like(failure := failure or observed):
+            culprit &= pool
         else:
             return None
-    if not spelt:
+    if not culprit:
         return None
     if untried:
         for pool in untried:
-            case.agenda.pools.add(pool, "probe")
-        return Open(case.whole & ~evidence.cleared or case.whole)
+            state.planner.pools.add(pool, "probe")
+        return Suspects(state.whole & ~evidence.cleared or state.whole)
 
     # A pool, or the patch alone, may fail only because it lacks a prerequisite. What makes the
     # name safe is that the whole list fails with this one patch and passes without it.
-    rest = case.whole ^ spelt
-    alone = case.with_needs(spelt, case.whole)
+    rest = state.whole ^ culprit
+    alone = state.with_prerequisites(culprit, state.whole)
     cured, by_itself = evidence.of(rest), evidence.of(alone)
-    if case.without(spelt, case.whole) != rest or (cured and not cured.good):
+    if state.without(culprit, state.whole) != rest or (cured and not cured.good):
         return None
     if by_itself and not by_itself.fails_like(failure or by_itself):
         return None
-    case.look(rest, "remove")
-    case.confirm(alone, alone ^ spelt)
-    whole = evidence.of(case.whole)
+    state.get_or_request(rest, "remove")
+    state.confirm(alone, alone ^ culprit)
     if cured and by_itself and whole:
-        return Turn(spelt.bit_length() - 1, rest, whole)
-    return Open(case.whole & ~evidence.cleared | spelt)
+        return Boundary(culprit.bit_length() - 1, rest, whole)
+    return Suspects(state.whole & ~evidence.cleared | culprit)
 
 
-def _several_culprits(case: Case) -> Open | None:
-    """Try disjoint runs of what no pool cleared. Each bad run starts a search of its own."""
-    doubt = case.whole
-    for pool in pools(case.problem.size):
-        seen = case.evidence.of(pool)
-        if seen is None or seen.reach <= Reach.MISSING:
+def _several_culprits(state: SearchState) -> Suspects | None:
+    """Try disjoint groups of what no pool cleared. Each bad group starts a search of its own."""
+    suspects = state.whole
+    for pool in _pools(state.problem.size):
+        observed = state.evidence.of(pool)
+        if observed is None or observed.stage <= Stage.MISSING:
             return None  # the patches are not independent
-        if seen.good:
-            doubt &= ~pool
-    outcomes = [case.look(run) for run in _runs(doubt)]
-    return None if all(outcomes) else Open(doubt)
+        if observed.good:
+            suspects &= ~pool
+    groups = [state.get_or_request(group) for group in _groups(suspects)]
+    return None if all(groups) else Suspects(suspects)
 
 
 @lru_cache(maxsize=8)
-def _runs(patches: Subset) -> list[Subset]:
+def _groups(patches: Subset) -> list[Subset]:
     members = positions_view(patches)
-    starts = members[:: ceil(len(members) / _RUNS) or 1]
+    starts = members[:: ceil(len(members) / _GROUPS) or 1]
     return [patches & span(*ends) for ends in pairwise([*starts, patches.bit_length()])]

@@ -1,47 +1,48 @@
-"""The search for a test that gives the same verdict every time."""
+"""The exact search behind the `Search` protocol. `analysis.py` has the method."""
 
 from collections.abc import Sequence
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.exact.analysis import Inquiry, inquire
-from ksect.orchestrator.search.exact.answer import conclude
-from ksect.orchestrator.search.exact.planner import Agenda
-from ksect.orchestrator.search.exact.state import Case
+from ksect.orchestrator.search.exact.analysis import ExactAnalysis
+from ksect.orchestrator.search.exact.answer import answer_of
+from ksect.orchestrator.search.exact.planner import Planner
+from ksect.orchestrator.search.exact.state import SearchState
 from ksect.orchestrator.search.protocol import Answer, Outcome, Plan, Problem
 
 
 class ExactSearch:
     def __init__(self, problem: Problem) -> None:
-        self._case = Case(problem)
-        self._inquiry: Inquiry | None = None
+        self._state = SearchState(problem)
+        self._latest: ExactAnalysis | None = None
 
     def record(self, outcome: Outcome) -> None:
-        self._case.evidence.record(outcome)
-        self._inquiry = None
+        self._state.evidence.record(outcome)
+        self._latest = None
 
     def plan(self, running: Sequence[Subset], slots: int) -> Plan:
-        self._think()
-        return self._case.agenda.plan(running, slots)
+        self._analysis()
+        return self._state.planner.plan(running, slots)
 
     def answer(self) -> Answer:
-        return conclude(self._case, self._think())
+        return answer_of(self._analysis())
 
     def in_doubt(self) -> Subset:
-        inquiry = self._think()
-        doubt = inquiry.open | inquiry.hidden
-        for stretch in self._case.agenda.stretches:
-            doubt |= stretch.patches
-        for removal in inquiry.removals:
-            if not removal.explanation.finding:
-                doubt |= 1 << removal.turn.patch
-        return doubt
+        analysis = self._analysis()
+        suspects = analysis.searching | analysis.inseparable
+        for interval in self._state.planner.intervals:
+            suspects |= interval.patches
+        for removal in analysis.removals:
+            if not removal.finding:
+                suspects |= 1 << removal.boundary.patch
+        return suspects
 
     def rounds_left(self, slots: int) -> int:
-        self._think()
-        return self._case.agenda.rounds(max(1, slots))
+        self._analysis()
+        return self._state.planner.rounds(max(1, slots))
 
-    def _think(self) -> Inquiry:
-        if self._inquiry is None:
-            self._case.agenda = Agenda(self._case.evidence)
-            self._inquiry = inquire(self._case)
-        return self._inquiry
+    def _analysis(self) -> ExactAnalysis:
+        """Bring the analysis up to date, and with it the requests in the planner."""
+        if self._latest is None:
+            self._state.planner = Planner(self._state.evidence)
+            self._latest = ExactAnalysis(self._state)
+        return self._latest

@@ -1,42 +1,33 @@
-"""What every step of the search reads, and the agenda to which it adds the trials it lacks."""
+"""What the steps of the analysis share: the evidence to read, and the planner to ask for more."""
 
 from ksect.jobs.subsets import Subset, prefix
 from ksect.orchestrator.search.dependencies import Dependencies
-from ksect.orchestrator.search.exact.evidence import Evidence, Seen
-from ksect.orchestrator.search.exact.interval import Line
-from ksect.orchestrator.search.exact.planner import Agenda
+from ksect.orchestrator.search.exact.evidence import ExactEvidence, ExactObservation
+from ksect.orchestrator.search.exact.planner import Planner
 from ksect.orchestrator.search.protocol import Problem, Purpose
 
 
-class Case:
+class SearchState:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.whole = prefix(problem.size)
-        self.evidence = Evidence()
+        self.evidence = ExactEvidence()
         self.dependencies = Dependencies(problem.requires)
-        self.agenda = Agenda(self.evidence)
-        self._lines: dict[tuple[Subset, Subset], Line] = {}
+        self.planner = Planner(self.evidence)
 
-    def line(self, members: Subset, base: Subset = 0) -> Line:
-        line = self._lines.get((members, base))
-        if line is None:
-            line = self._lines[members, base] = Line(members, base)
-        line.catch_up(self.evidence)
-        return line
-
-    def look(self, subset: Subset, purpose: Purpose = "probe") -> Seen | None:
-        """What `subset` gave, or None, and then a trial of it is asked for."""
-        self.agenda.urgent.add(subset, purpose)
+    def get_or_request(self, subset: Subset, purpose: Purpose = "probe") -> ExactObservation | None:
+        """What `subset` gave. If it was never tried, request a trial and return None."""
+        self.planner.required.add(subset, purpose)
         return self.evidence.of(subset)
 
     def confirm(self, *subsets: Subset) -> bool:
-        """Whether all were seen often enough; the trials that are lacking are asked for."""
+        """Whether all were tried often enough. The trials that are lacking are requested."""
         times = self.problem.confirmations
-        enough = [self.agenda.urgent.add(subset, "confirm", times) for subset in subsets]
+        enough = [self.planner.required.add(subset, "confirm", times) for subset in subsets]
         return all(enough)
 
-    def with_needs(self, patches: Subset, within: Subset) -> Subset:
-        return self.dependencies.with_needs(patches) & within
+    def with_prerequisites(self, patches: Subset, within: Subset) -> Subset:
+        return self.dependencies.with_prerequisites(patches) & within
 
     def without(self, patches: Subset, within: Subset) -> Subset:
         """`within`, less `patches` and the diffs that cannot apply without them."""
