@@ -94,13 +94,13 @@ def files(tmp_path):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("docs/checkpoints.md", {0}),
-        ("docs/metrics.md", {0}),
-        ("docs/drafts.md", {1}),
-        ("docs/tokenizers.md", {0}),
-        ("docs/config.md", {0}),
-        ("docs/sweeps.md", {0}),
-        ("configs/README.md", {0, 1, 3}),
+        ("docs/checkpoints.md", [0] * 3),
+        ("docs/metrics.md", [0] * 3),
+        ("docs/drafts.md", [1]),
+        ("docs/tokenizers.md", [0]),
+        ("docs/config.md", [0]),
+        ("docs/sweeps.md", [0]),
+        ("configs/README.md", [0, 3, 0, 1]),
     ],
 )
 def test_a_reference_page(files, without_ray, page, expected):

@@ -1,6 +1,6 @@
 """When to hand free workers their next trials.
 
-Workers that are refilled one by one crowd into a stretch that the next outcome rules out. Holding
+Workers that are refilled one by one crowd into an interval that the next outcome rules out. Holding
 them back for the outcomes that are moments away lets the search space them all evenly.
 """
 

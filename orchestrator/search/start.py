@@ -4,7 +4,7 @@ from functools import partial
 
 from ksect.jobs.subsets import prefix
 from ksect.orchestrator.search.early_stops import EarlyStops
-from ksect.orchestrator.search.exact import ExactSearch
+from ksect.orchestrator.search.exact.search import ExactSearch
 from ksect.orchestrator.search.missing_command import MissingCommand
 from ksect.orchestrator.search.protocol import Problem, Search
 from ksect.orchestrator.search.single import SingleTrial
@@ -20,7 +20,7 @@ def start_search(problem: Problem) -> Search:
 
 def _bisection(problem: Problem) -> Search:
     if problem.flaky:
-        from ksect.orchestrator.search.flaky.search import FlakySearch  # loads numpy
+        from ksect.orchestrator.search.noisy.search import NoisySearch  # loads numpy
 
-        return FlakySearch(problem)
+        return NoisySearch(problem)
     return ExactSearch(problem)

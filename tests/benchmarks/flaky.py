@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from scipy.stats import binomtest
 
 from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.flaky.search import FlakySearch
+from ksect.orchestrator.search.noisy.search import NoisySearch
 from ksect.orchestrator.search.protocol import Outcome, Problem
 from tests.benchmarks.measure import MET, table
 from tests.benchmarks.search import timed_decisions
@@ -109,7 +109,7 @@ def decision_seconds(size: int = 100_000, workers: int = 256) -> list[float]:
     rng = random.Random(0)
     truth = flaky_truth(rng, 0.1, {1 << patch: 0.5 for patch in rng.sample(range(size), 2)})
     problem = Problem(size, flaky=True)
-    with timed_decisions(FlakySearch) as seconds:
+    with timed_decisions(NoisySearch) as seconds:
         simulate(problem, truth, workers, lambda _: rng.uniform(0.8, 1.2), max_trials=1000)
     return seconds
 

@@ -8,7 +8,7 @@ from statistics import mean
 from unittest.mock import patch
 
 from ksect.jobs.subsets import subset_of
-from ksect.orchestrator.search.exact import ExactSearch
+from ksect.orchestrator.search.exact.search import ExactSearch
 from ksect.orchestrator.search.protocol import Problem
 from tests.orchestrator.search.world import World, fault, named
 from tests.simulation import simulate

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from ksect.jobs.subsets import Subset, positions, subset_of
+from ksect.jobs.verdict import Status
 from ksect.orchestrator.search.noisy.analysis import Candidate, NoisyAnalysis
 from ksect.orchestrator.search.noisy.posterior import LIKELY
 from ksect.orchestrator.search.noisy.priors import RATES
-from ksect.orchestrator.search.protocol import Answer, Finding, Note, Status
+from ksect.orchestrator.search.protocol import Answer, Finding, Note
 
 _BROKEN_RATE = 0.4  # with no culprit, a test that fails more often than this is no pass
 _MORE_TRIALS = "Resume the run, or raise search.max_trials"

@@ -4,9 +4,9 @@ from collections import defaultdict
 import pytest
 
 from ksect.jobs.subsets import positions, prefix, span, subset_of
-from ksect.orchestrator.search.flaky.search import FlakySearch
+from ksect.orchestrator.search.noisy.search import NoisySearch
 from ksect.orchestrator.search.protocol import Outcome, Problem
-from tests.orchestrator.search.flaky.noise import MAX_TRIALS, search
+from tests.orchestrator.search.noisy.noise import MAX_TRIALS, search
 from tests.orchestrator.search.world import SYMPTOMS, World, fault, named
 from tests.simulation import simulate
 
@@ -154,13 +154,13 @@ def test_any_number_of_workers(workers):
 
 def test_the_baseline_goes_first_and_passes_as_often_as_asked():
     for slots in 1, 8:
-        assert FlakySearch(Problem(64, flaky=True)).plan([], slots).start[0].purpose == "baseline"
+        assert NoisySearch(Problem(64, flaky=True)).plan([], slots).start[0].purpose == "baseline"
     run = search(World(64, fault(33)), baseline_trials=2)
     assert sum(not o.subset and o.verdict == "good" for o in run.outcomes) >= 2
 
 
 def test_running_trials_count_and_useless_ones_are_cancelled():
-    flaky = FlakySearch(Problem(1000, flaky=True))
+    flaky = NoisySearch(Problem(1000, flaky=True))
     for cut in [0, 400, 500, 1000] * 10:
         flaky.record(Outcome(prefix(cut), *(("good",) if cut <= 400 else ("bad", "exit"))))
     middle = flaky.plan([], 1).start[0].subset
@@ -180,7 +180,7 @@ def test_slow_failures_are_waited_for():
 def test_an_answer_at_any_moment():
     world = World(128, fault(17), fault(90))
     outcomes = search(world).outcomes
-    flaky = FlakySearch(Problem(128, flaky=True))
+    flaky = NoisySearch(Problem(128, flaky=True))
     counts = set()
     for outcome in outcomes[:-8]:
         answer = flaky.answer()
@@ -198,14 +198,14 @@ def test_an_answer_at_any_moment():
 
 def test_replaying_the_outcomes_restores_the_answer():
     run = search(World(64, fault(5), fault(30)), 0.1, 0.2)
-    replayed = FlakySearch(Problem(64, flaky=True))
+    replayed = NoisySearch(Problem(64, flaky=True))
     for outcome in run.outcomes:
         replayed.record(outcome)
     assert replayed.answer() == run.answer and replayed.plan([], 8).done
 
 
 def test_outcomes_that_fit_no_model_give_no_name():
-    flaky = FlakySearch(Problem(40, flaky=True))
+    flaky = NoisySearch(Problem(40, flaky=True))
     for cut in range(41):
         for _ in range(300):
             flaky.record(Outcome(prefix(cut), *(("bad", "exit") if cut % 2 else ("good",))))

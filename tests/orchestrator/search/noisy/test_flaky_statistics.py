@@ -7,7 +7,7 @@ import pytest
 
 from ksect.jobs.subsets import subset_of
 from tests.benchmarks.flaky import NOISY_ROWS, Row, run_cases
-from tests.orchestrator.search.flaky.noise import MAX_TRIALS, search
+from tests.orchestrator.search.noisy.noise import MAX_TRIALS, search
 from tests.orchestrator.search.world import World, fault, named
 
 
