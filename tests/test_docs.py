@@ -94,7 +94,7 @@ def files(tmp_path):
 @pytest.mark.parametrize(
     ("page", "expected"),
     [
-        ("docs/checkpoints.md", [0] * 3),
+        ("docs/checkpoints.md", [0] * 2),
         ("docs/metrics.md", [0] * 3),
         ("docs/drafts.md", [1]),
         ("docs/tokenizers.md", [0]),

@@ -2,8 +2,10 @@
 
 import os
 import subprocess
+import uuid
 from pathlib import Path
 
+from ksect.jobs.files import remove_tree
 from ksect.jobs.patches.registry import load_patches
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import subset_of
@@ -64,10 +66,11 @@ def replacing(path, old, new):
 
 
 def ship(bundle, store):
-    receiver = store.receiver(bundle.digest)
+    incoming = store.root.with_name(f"incoming-{uuid.uuid4()}")
     for chunk in bundle.chunks():
-        receiver.write(chunk)
-    receiver.finish()
+        store.receive(incoming, chunk)
+    store.add(incoming, bundle.digest, bundle.entries)
+    remove_tree(incoming)
     return store.path(bundle.digest)
 
 

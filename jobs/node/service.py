@@ -16,8 +16,9 @@ from ksect.jobs.node.folders import (
     new_scratch,
     work_root,
 )
-from ksect.jobs.node.mirror import Mirror, Pieces
-from ksect.jobs.shipping.store import Receiver, Store
+from ksect.jobs.shipping.bundle import Entry
+from ksect.jobs.shipping.mirror import Mirror, Pieces
+from ksect.jobs.shipping.store import Store
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.runner import Step, TrialRunner
@@ -77,7 +78,7 @@ class WorkerService:
         self._store = Store(settings.folder / "store")
         home = Path(os.path.realpath(self._home.path))
         self._workspace = Workspace(home / "workspace", self._store)
-        self._receiver: Receiver | None = None
+        self._incoming = home / "incoming"
         self._job: JobSpec | None = None
         self._trial: _Trial | None = None
         self._cancelled = ""
@@ -98,29 +99,21 @@ class WorkerService:
             raise TrialFault("the worker lost touch with the driver and stopped its commands")
         self._heard = time.monotonic()
 
-    def has(self, digest: str) -> bool:
+    def needs(self, digest: str) -> bool:
+        """If it does, the bundle is to follow: `receive` for each chunk, and then `keep`."""
         self.renew()
-        return self._store.has(digest)
+        remove_tree(self._incoming)
+        return not self._store.has(digest)
 
-    def open_bundle(self, digest: str) -> None:
-        self.renew()
-        if self._receiver:
-            self._receiver.abort()
-        self._receiver = self._store.receiver(digest)
+    def receive(self, pieces: Pieces) -> None:
+        with self._lock:
+            self.renew()
+            self._store.receive(self._incoming, pieces)
 
-    def receive(self, chunks: Sequence[bytes], last: bool) -> None:
-        self.renew()
-        receiver, self._receiver = self._receiver, None
-        assert receiver, "open_bundle comes first"
-        try:
-            for chunk in chunks:
-                receiver.write(chunk)
-            if last:
-                receiver.finish()
-        except BaseException:
-            receiver.abort()
-            raise
-        self._receiver = None if last else receiver
+    def keep(self, digest: str, entries: Sequence[Entry]) -> None:
+        with self._lock:
+            self.renew()
+            self._store.add(self._incoming, digest, entries)
 
     def begin(self, spec: TrialSpec, job: JobSpec | None) -> None:
         """Take on a trial. Without a job, the last one holds."""
@@ -178,9 +171,6 @@ class WorkerService:
             self._stop_trial()
             if self._settings.keep:
                 return True
-            if self._receiver:
-                self._receiver.abort()
-                self._receiver = None
             self._home.remove()
             self._run_folder.release()
             return last and clear_if_unused(self._settings.folder)

@@ -1,1 +1,1 @@
-"""Files on their way from the driver to a node, named by content."""
+"""Files on their way between the driver and a node."""

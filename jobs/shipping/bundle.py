@@ -1,10 +1,6 @@
-"""Sets of files, named by their content so that each node needs them only once.
-
-A bundle travels as the length of its index, the index as JSON, then each file's bytes in order.
-"""
+"""Sets of files, named by their content so that each node needs them only once."""
 
 import hashlib
-import json
 import os
 import stat
 from collections.abc import Iterable, Iterator
@@ -14,9 +10,9 @@ from typing import Literal, NamedTuple
 from ksect.jobs.errors import KsectError
 from ksect.jobs.files import reading
 from ksect.jobs.limits import MIB
+from ksect.jobs.shipping.mirror import Pieces
 
 CHUNK_BYTES = 8 * MIB
-LENGTH_BYTES = 8
 
 
 class Entry(NamedTuple):
@@ -44,20 +40,21 @@ class Bundle:
         self._items = [by_path[path] for path in sorted(by_path)]
         self._may_grow = may_grow
         self.entries = [item.entry for item in self._items]
-        self.digest = digest_of(self.entries)
+        index = "".join(f"{e.path}\0{e.kind}\0{e.mode}\0{e.content}\0" for e in self.entries)
+        self.digest = hashlib.sha256(index.encode(errors="surrogatepass")).hexdigest()[:32]
         self.size = sum(entry.size for entry in self.entries)
 
-    def chunks(self) -> Iterator[bytes]:
-        """The stream for a store's receiver."""
-        index = json.dumps(self.entries, separators=(",", ":")).encode()
-        chunk = bytearray(len(index).to_bytes(LENGTH_BYTES, "big") + index)
+    def chunks(self) -> Iterator[Pieces]:
+        """The contents of its files, a few MiB at a time."""
+        chunk, size = Pieces(), 0
         for entry, origin in self._items:
             for block in [origin] if isinstance(origin, bytes) else self._reread(entry, origin):
-                chunk += block
-                while len(chunk) > CHUNK_BYTES:
-                    yield bytes(chunk[:CHUNK_BYTES])
-                    del chunk[:CHUNK_BYTES]
-        yield bytes(chunk)
+                if size >= CHUNK_BYTES:
+                    yield chunk
+                    chunk, size = [], 0
+                chunk += [(entry.path, block)] if block else []
+                size += disk_bytes(len(block))
+        yield chunk
 
     def _reread(self, entry: Entry, origin: str) -> Iterator[bytes]:
         digest = hashlib.sha256()
@@ -93,22 +90,10 @@ def bytes_item(path: str, data: bytes) -> Item:
     return Item(Entry(path, "file", 0o644, hashlib.sha256(data).hexdigest(), len(data)), data)
 
 
-def decode_index(index: bytes) -> list[Entry]:
-    return [Entry(*fields) for fields in json.loads(index)]
-
-
 def short_digest(content: str | bytes) -> str:
     """Enough of a hash to tell that something changed."""
     data = content.encode(errors="surrogatepass") if isinstance(content, str) else content
     return hashlib.sha256(data).hexdigest()[:16]
-
-
-def digest_of(entries: Iterable[Entry]) -> str:
-    digest = hashlib.sha256()
-    for entry in entries:
-        fields = f"{entry.path}\0{entry.kind}\0{entry.mode}\0{entry.content}\0"
-        digest.update(fields.encode(errors="surrogatepass"))
-    return digest.hexdigest()[:32]
 
 
 def disk_bytes(size: int) -> int:

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from ksect.jobs.errors import KsectError, as_fault
-from ksect.jobs.node.mirror import append_pieces
 from ksect.jobs.node.service import NodeSettings, WorkerService
 from ksect.jobs.shipping.bundle import Bundle, bundle_of
+from ksect.jobs.shipping.mirror import append_pieces
 from ksect.jobs.trial.control import Cancelled
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.runner import STEPS, Step
@@ -191,18 +191,15 @@ class ActorWorker(Worker):
         while not turn.acquire(timeout=_POLL_SECONDS):
             self._call(WorkerService.renew)
         try:
-            if not self._call(WorkerService.has, bundle.digest):
-                self._call(WorkerService.open_bundle, bundle.digest)
-                in_flight = None
+            if self._call(WorkerService.needs, bundle.digest):
+                sent = self._send(WorkerService.renew)
                 for chunk in bundle.chunks():  # read one while the node writes the one before
-                    if in_flight:
-                        self._get(in_flight, self._patience)
+                    self._get(sent, self._patience)
                     if self.retired:
                         raise Cancelled
-                    in_flight = self._send(WorkerService.receive, [chunk], False)
-                if in_flight:
-                    self._get(in_flight, self._patience)
-                self._call(WorkerService.receive, [], True)
+                    sent = self._send(WorkerService.receive, chunk)
+                self._get(sent, self._patience)
+                self._call(WorkerService.keep, bundle.digest, bundle.entries)
         finally:
             turn.release()
         self._shipped.add(bundle.digest)

@@ -2,8 +2,8 @@ import subprocess
 import sys
 
 from ksect.jobs.node.folders import Scratch, clear_abandoned, scratch_name
-from ksect.jobs.node.mirror import Mirror, append_pieces
 from ksect.jobs.node.survey import survey
+from ksect.jobs.shipping.mirror import Mirror, append_pieces
 
 KILLED_HOLDER = """
 import os, pathlib, sys

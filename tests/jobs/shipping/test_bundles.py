@@ -41,25 +41,16 @@ def test_a_reference_arrives_under_its_own_name_with_links_followed(tmp_path):
 def test_a_large_file_goes_in_bounded_chunks(tmp_path):
     data = os.urandom(CHUNK_BYTES + 5)
     bundle = bundle_of(write(tmp_path, {"big": data}) / "big")
-    assert max(map(len, bundle.chunks())) == CHUNK_BYTES
+    assert [sum(len(data) for _, data in chunk) for chunk in bundle.chunks()] == [CHUNK_BYTES, 5]
     assert (ship(bundle, Store(tmp_path / "store")) / "big").read_bytes() == data
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
-@given(
-    st.dictionaries(st.text("aé \n\udcff", min_size=1, max_size=3), st.binary(max_size=20)),
-    st.integers(1, 40),
-)
-def test_the_stream_may_be_cut_anywhere(files, step):
+@given(st.dictionaries(st.text("aé \n\udcff", min_size=1, max_size=3), st.binary(max_size=20)))
+def test_any_names_and_contents_arrive(files):
     bundle = Bundle(bytes_item(f"deep/er/{name}", data) for name, data in files.items())
-    stream = b"".join(bundle.chunks())
     with tempfile.TemporaryDirectory() as folder:
-        store = Store(Path(folder))
-        receiver = store.receiver(bundle.digest)
-        for start in range(0, len(stream), step):
-            receiver.write(stream[start : start + step])
-        receiver.finish()
-        arrived = contents(store.path(bundle.digest) / "deep/er")
+        arrived = contents(ship(bundle, Store(Path(folder, "store"))) / "deep/er")
     assert arrived == {name: (data, False) for name, data in files.items()}
 
 
@@ -72,20 +63,16 @@ def test_a_file_that_changed_since_it_was_hashed_is_named(tmp_path, later):
 
 
 def test_a_bundle_is_stored_whole_and_once(tmp_path):
-    bundle, store = Bundle([bytes_item("a", b"123")]), Store(tmp_path)
-    (stream,) = bundle.chunks()
-    short, first, second, dropped = (store.receiver(bundle.digest) for _ in range(4))
-    short.write(stream[:-1])
+    bundle, store = Bundle([bytes_item("a", b"123")]), Store(tmp_path / "store")
+    for sender, data in {"short": b"12", "first": b"123", "second": b"123"}.items():
+        store.receive(tmp_path / sender, [("a", data)])
     with pytest.raises(TrialFault, match="only in part"):
-        short.finish()
-    for receiver in (first, second, dropped):
-        receiver.write(stream)
-    dropped.abort()
+        store.add(tmp_path / "short", bundle.digest, bundle.entries)
     assert not store.has(bundle.digest)
-    first.finish()
-    second.finish()
-    assert store.has(bundle.digest)
-    assert os.listdir(tmp_path) == [bundle.digest]
+    for sender in ("first", "second"):
+        store.add(tmp_path / sender, bundle.digest, bundle.entries)
+    assert contents(store.path(bundle.digest)) == {"a": (b"123", False)}
+    assert os.listdir(store.root) == [bundle.digest]
 
 
 def test_removal_copes_with_closed_folders_and_follows_no_link(tmp_path):

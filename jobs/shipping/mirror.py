@@ -1,4 +1,4 @@
-"""Copies a folder of append-only files to the driver, a bounded piece at a time."""
+"""Files that travel in bounded pieces: bundles to a node, and growing logs to the driver."""
 
 import os
 from pathlib import Path
@@ -35,7 +35,7 @@ class Mirror:
 
 def append_pieces(folder: Path, pieces: Pieces) -> None:
     for name, data in pieces:
-        path = folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
+        path = f"{folder}/{name}"
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(path, "ab") as file:
             file.write(data)
