@@ -91,3 +91,14 @@ def decode(text: str, size: int) -> Subset:
             raise ValueError(f"{part!r} is not a position or a range within 1-{size}")
         subset |= span(int(found[1]) - 1, int(found[2] or found[1]))
     return subset
+
+
+def subset_bar(subset: Subset, window: range, columns: int) -> str:
+    """For each column of the window: `#` if it has all its patches, `+` if some, else `.`."""
+    size = len(window)
+    bits = format(subset >> window.start & prefix(size), f"0{size}b")[::-1]
+    slices = (
+        bits[(start := column * size // columns) : max(start + 1, (column + 1) * size // columns)]
+        for column in range(columns)
+    )
+    return "".join("." if "1" not in part else "+" if "0" in part else "#" for part in slices)

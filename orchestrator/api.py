@@ -20,7 +20,7 @@ from ksect.orchestrator.config.job import Request
 from ksect.orchestrator.config.load import check_request, load_request, select
 from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.report.live import watch
-from ksect.orchestrator.report.progress import Unwatched, Watcher
+from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import BisectResult, SweepResult, TestResult
 
 StrPath = str | os.PathLike[str]
@@ -173,7 +173,7 @@ def _check(kind: str, out: StrPath | None, address: str | None, **arguments: Any
     """A check called from Python keeps a run folder only if it is given one."""
     options = RunOptions(_path(out), address=address)
     request = check_request(kind, arguments, overrides=(), workers=None)
-    return run_check(request, options, Unwatched(), save=out is not None)
+    return run_check(request, options, Watcher(), save=out is not None)
 
 
 def _start(request: Request, options: RunOptions, progress: bool) -> Result:
@@ -184,7 +184,7 @@ def _start(request: Request, options: RunOptions, progress: bool) -> Result:
 
 
 def _watcher(progress: bool) -> AbstractContextManager[Watcher]:
-    return watch(sys.stderr) if progress else nullcontext(Unwatched())
+    return watch(sys.stderr) if progress else nullcontext(Watcher())
 
 
 def _assignments(overrides: Mapping[str, Any] | None, workers: int | None) -> list[str]:

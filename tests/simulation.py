@@ -52,7 +52,7 @@ class Simulation(SimulatedNodes):
             keys["expect"] = {"metrics": {"reference": "baseline"}}
         config = TrialConfig(source=".", patches="patches", test={"command": "test"}, **keys)
         patches = TextList("patches", [f"p{position}" for position in range(problem.size)])
-        patches.requires = lambda: problem.requires
+        patches.requires = problem.requires
         inputs = Inputs(config, Project((), False, (), (), patches), replace(problem, only=only))
         job = Job("bisect" if only is None else "test", config)
         # The test goes to the simulated workers in place of a JobSpec.

@@ -83,8 +83,6 @@ class Job:
         self.patches = load_patches(kind, str(where), sources)
         project = Project(sources, isinstance(source, list), ignore, overlay, self.patches)
         project.check_source_names()
-        project.check_overlay()
-        project.check_ignore()
         self.patches.check_programs()
         self.staged = stage(project, folder / "scratch", exclude)
         store = Store(folder / "store")

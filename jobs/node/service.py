@@ -10,12 +10,7 @@ from pathlib import Path
 
 from ksect.jobs.errors import TrialFault, as_fault
 from ksect.jobs.files import remove_tree
-from ksect.jobs.node.folders import (
-    Scratch,
-    clear_if_unused,
-    new_scratch,
-    work_root,
-)
+from ksect.jobs.node.folders import Scratch, clear_if_unused, new_scratch, work_root
 from ksect.jobs.shipping.bundle import Entry
 from ksect.jobs.shipping.mirror import Mirror, Pieces
 from ksect.jobs.shipping.store import Store

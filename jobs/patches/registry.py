@@ -14,13 +14,7 @@ from ksect.jobs.patches.manifest import Manifest
 from ksect.jobs.patches.textlist import TextList
 
 # Of two kinds that recognize a path, the later one takes it.
-_CLASSES: list[type[PatchList]] = [
-    DiffList,
-    QuiltSeries,
-    Manifest,
-    TextList,
-    GitRange,
-]
+_CLASSES: list[type[PatchList]] = [DiffList, QuiltSeries, Manifest, TextList, GitRange]
 KINDS = {each.kind: each for each in _CLASSES}
 
 

@@ -11,11 +11,10 @@ from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
 from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.expect.curves_check import CurvesCheck
-from ksect.jobs.trial.expect.mismatch import FailedCheck
 from ksect.jobs.trial.expect.output_check import OutputCheck
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
-from ksect.jobs.trial.report import TEST_LOG, Coverage, TrialReport
+from ksect.jobs.trial.report import TEST_LOG, Coverage, FailedCheck, TrialReport
 from ksect.jobs.trial.settings import BuildSettings
 from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.jobs.values import format_duration

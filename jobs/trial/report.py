@@ -1,9 +1,10 @@
 """What a worker says of a trial that ran to a verdict."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from ksect.jobs.model import Record
-from ksect.jobs.verdict import Failure, Verdict
+from ksect.jobs.verdict import UNFINISHED, Failure, Verdict
 
 # Files in a trial's folder, which is the same on the node and in the run folder.
 BUILD_LOG = "build.log"  # the build's output, then the files that `build.log` matches
@@ -35,3 +36,19 @@ class TrialReport(Record):
     stopped_early: bool = False
     diverged_first: bool = False  # it crashed or timed out where it could have been stopped early
     coverage: Coverage | None = None
+
+
+@dataclass(frozen=True)
+class FailedCheck:
+    """How an expectation fails to hold."""
+
+    detail: str
+    signature: str = ""
+    expected: str | None = None
+    actual: str | None = None
+    # The test never got as far as the value, so it may have failed whatever its exit status.
+    unfinished: bool = False
+
+
+def missing_output(detail: str) -> FailedCheck:
+    return FailedCheck(detail, UNFINISHED, unfinished=True)

@@ -15,7 +15,6 @@ from ksect.jobs.trial.command.process import run_command
 from ksect.jobs.trial.command.redirect import Redirection
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import raise_if_disk_is_full
-from ksect.jobs.trial.expect.references import shipped_files
 from ksect.jobs.trial.judge import Judge, judge_build
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
@@ -90,7 +89,7 @@ class TrialRunner:
             port=self._held.enter_context(reserved_port()),
             threads=job.threads,
         )
-        files = shipped_files(job.expect, job.expect_files, self._workspace.store, folders.private)
+        files = job.shipped_files(self._workspace.store, folders.private)
         self._judge = Judge(job, self._trial, files, self._outputs, self._folder, self.control)
         self._judge.delete_old_outputs()  # an output may come from the build
         return None

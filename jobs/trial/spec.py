@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
-from ksect.jobs.workspace.layout import Layout
+from ksect.jobs.workspace.workspace import Layout
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,25 @@ class JobSpec:
     # The digest of the bundle that holds each of `expect.files()`, by its name there.
     expect_files: Mapping[str, str]
     threads: int
+
+    def shipped_files(self, store: Store, scratch: Path) -> dict[str, Path]:
+        """Where a node has each of `expect.files()`. An index gets its shards beside it again."""
+        bundles = {name: store.path(digest) for name, digest in self.expect_files.items()}
+        files = {name: bundles[name] / path.name for name, path in self.expect.named().items()}
+        for name, bundle in bundles.items():
+            index, _, shard = name.partition("/")
+            if shard:
+                folder = scratch / index
+                if files[index].parent != folder:
+                    files[index] = _link(folder / files[index].name, files[index])
+                _link(folder / shard, bundle / Path(shard).name)
+        return files
+
+
+def _link(link: Path, target: Path) -> Path:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    link.symlink_to(target)
+    return link
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,31 @@
 import os
 import shutil
 import stat
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ksect.jobs.errors import writing_to
 from ksect.jobs.files import remove_tree
-from ksect.jobs.patches.base import ApplyError, PartlyApplied, WorkTree
+from ksect.jobs.patches.base import ApplyError, Layer, PartlyApplied, PatchList, WorkTree
 from ksect.jobs.shipping.bundle import Entry
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import Subset
-from ksect.jobs.workspace.layout import Layout
 from ksect.jobs.workspace.stat_cache import StatCache
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to make a job's workspaces from the bundles in a store, which it names by digest."""
+
+    patches: PatchList
+    layer: Layer  # applies them
+    origins: Mapping[str, str]  # each source's path on the driver -> its folder in the workspace
+    source: str
+    overlay: str | None
+    # For each .git that came with the source: the bundles that hold its objects.
+    git_objects: Mapping[str, Sequence[str]]
 
 
 class Workspace:

@@ -5,6 +5,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, TextIO
 
@@ -20,6 +21,7 @@ from ksect.orchestrator.report.live import watch
 from ksect.orchestrator.report.printable import sanitize
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.report.terminal import print_result, print_text
+from ksect.orchestrator.results import ErrorResult
 from ksect.orchestrator.scheduling.signals import interruptible
 from ksect.orchestrator.store.results import as_json
 from ksect.orchestrator.store.secrets import secrets_of
@@ -71,8 +73,6 @@ class Invocation:
             sys.exit(OUR_FAULT)
 
     def _end(self, known: Result | None, message: str) -> None:
-        from ksect.orchestrator.results import ErrorResult
-
         if known:
             self._print(known)
         elif self._as_json:
@@ -120,10 +120,8 @@ def run_request(
 
 
 def _write(file: TextIO, text: str) -> None:
-    try:
+    with suppress(OSError):  # the terminal is gone
         print_text(file, text)
-    except OSError:  # the terminal is gone
-        return
 
 
 def _set_stdout_aside() -> TextIO:

@@ -82,12 +82,7 @@ class Cluster:
         return ActorLauncher(self.connection, self.nodes, settings, post)
 
     def admit(
-        self,
-        resources: Resources,
-        shipped: int,
-        workspace: int,
-        workers: int,
-        may_grow: bool = True,
+        self, resources: Resources, shipped: int, workspace: int, workers: int, grow: bool = True
     ) -> None:
         """Raise KsectError unless the nodes have the resources and the bytes for these trials."""
         nodes = self.real_nodes()
@@ -97,7 +92,7 @@ class Cluster:
                 raise KsectError(f"node {node.name} cannot run trials: {node.problem}")
         fitting = [node for node in fitting if not node.problem]
         if not fitting:
-            if may_grow and self._autoscaler_brings(resources):
+            if grow and self._autoscaler_brings(resources):
                 return
             raise NoNodeFits(_nobody_has(resources, nodes))
         slots = {node.id: node.fits(resources) for node in self.nodes.alive}
@@ -178,9 +173,6 @@ def _lease_seconds() -> float:
 def _nobody_has(resources: Resources, nodes: Sequence[Node]) -> str:
     most = {name: max((n.resources.get(name, 0) for n in nodes), default=0) for name in resources}
     short = {name: amount for name, amount in most.items() if amount < resources[name]}
-    cause = (
-        f"the most on any node is {format_resources(short)}"
-        if short
-        else "none has them all together"
-    )
+    cause = "none has them all together"
+    cause = f"the most on any node is {format_resources(short)}" if short else cause
     return f"resources: no node has {format_resources(resources)}; {cause}"

@@ -17,17 +17,11 @@ _SILENT_BACK_OFF_SECONDS = 60  # by then Ray has dropped the node, or it is back
 _FAILED_STARTS = 3
 _NO_NODE_SECONDS = 30
 _START_TOGETHER_SECONDS = 5  # the first trials wait this long for the next worker
+_Warn = Callable[[str], None]
 
 
 class Pool:
-    def __init__(
-        self,
-        nodes: Nodes,
-        launcher: Launcher,
-        limit: int,
-        clock: Clock,
-        warn: Callable[[str], None],
-    ):
+    def __init__(self, nodes: Nodes, launcher: Launcher, limit: int, clock: Clock, warn: _Warn):
         self.limit = limit
         self.workers: list[Worker] = []
         self._nodes, self._launcher, self._clock, self._warn = nodes, launcher, clock, warn

@@ -52,7 +52,7 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
             detail = f"A trial of {wanted} can start on {ready} of {len(nodes)} nodes."
             try:
                 sizes = sum(bundle.size for bundle in staged.bundles), staged.workspace_bytes
-                cluster.admit(resources, *sizes, staged.inputs.config.workers or 1, may_grow=False)
+                cluster.admit(resources, *sizes, staged.inputs.config.workers or 1, grow=False)
             except KsectError as error:
                 notes.append(str(error))
                 ready = 0

@@ -11,8 +11,7 @@ from ksect.jobs.parity.registry import CHECKS
 from ksect.orchestrator.config.raw_config import RawConfig
 
 if TYPE_CHECKING:  # a check starts sooner without them
-    from ksect.orchestrator.config.selection import Selection
-    from ksect.orchestrator.config.trial_config import TrialConfig
+    from ksect.orchestrator.config.trial_config import Selection, TrialConfig
 
 
 @dataclass(frozen=True)

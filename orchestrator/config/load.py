@@ -35,7 +35,7 @@ def load_request(kind: str, source: ConfigSource, overrides: Sequence[str] = ())
 
 def select(request: Request, **selection: Any) -> Request:
     """Narrow a test to some patches. The keys are those of `Selection`."""
-    from ksect.orchestrator.config.selection import Selection
+    from ksect.orchestrator.config.trial_config import Selection
 
     chosen = RawConfig(selection, "test", Path.cwd()).validate(Selection)
     return replace(request, jobs=(replace(request.jobs[0], selection=chosen),))

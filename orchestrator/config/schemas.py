@@ -6,9 +6,8 @@ from pydantic import BaseModel, TypeAdapter, create_model
 
 from ksect.jobs.parity.registry import CHECKS
 from ksect.orchestrator import results
-from ksect.orchestrator.config.selection import Selection
 from ksect.orchestrator.config.sweep_config import SweepFile
-from ksect.orchestrator.config.trial_config import TrialConfig
+from ksect.orchestrator.config.trial_config import Selection, TrialConfig
 
 _DIALECT = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
 

@@ -13,8 +13,8 @@ from ksect.orchestrator.config.base_config import read_base_config
 from ksect.orchestrator.config.job import Job, Request, typed_job
 from ksect.orchestrator.config.matrix import combinations
 from ksect.orchestrator.config.raw_config import RawConfig
-from ksect.orchestrator.config.selection import Selection
 from ksect.orchestrator.config.sweep_config import SweepEntry, SweepFile
+from ksect.orchestrator.config.trial_config import Selection
 from ksect.orchestrator.config.yaml_text import is_null, typed
 
 

@@ -6,10 +6,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from ksect.jobs import limits
+from ksect.jobs import limits, subsets
 from ksect.jobs.errors import KsectError
 from ksect.jobs.model import Settings, resolve_path
+from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.registry import KINDS, takes_path
+from ksect.jobs.subsets import Subset
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
 from ksect.orchestrator.config.resources import ResourcesKey
 
@@ -122,6 +124,32 @@ class TrialConfig(Settings):
         if isinstance(self.patches, str):
             return None, self.patches
         return next(iter(self.patches.items()))
+
+
+class Selection(Settings):
+    """All patches, or those that `only`, `through` and `positions` name; less `without`."""
+
+    only: list[str] = Field(default_factory=list)
+    """Apply these patches."""
+    through: str | None = None
+    """Apply the list up to and including this patch."""
+    positions: str | None = None
+    """Apply the patches at these places in the list, counted from 1, such as `1-97,99`."""
+    without: list[str] = Field(default_factory=list)
+    """Leave these patches out."""
+
+    def subset(self, patches: PatchList) -> Subset:
+        chosen = subsets.subset_of(map(patches.resolve, self.only))
+        if self.through is not None:
+            chosen |= subsets.prefix(patches.resolve(self.through) + 1)
+        if self.positions is not None:
+            try:
+                chosen |= subsets.decode(self.positions, len(patches.ids))
+            except ValueError as error:
+                raise KsectError(f"positions: {error}") from None
+        if not self.only and self.through is None and self.positions is None:
+            chosen = subsets.prefix(len(patches.ids))
+        return chosen & ~subsets.subset_of(map(patches.resolve, self.without))
 
 
 def _without_dots(path: Path) -> Path:

@@ -9,12 +9,19 @@ from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
 
+from ksect.jobs.subsets import subset_bar
 from ksect.jobs.wording import counted, duration
 from ksect.orchestrator.report.document import tone_of
 from ksect.orchestrator.report.printable import sanitize
-from ksect.orchestrator.report.progress import JobProgress, Progress, WorkerProgress
-from ksect.orchestrator.report.status_line import job_status_line, status_line, timing
-from ksect.orchestrator.report.subset_bar import subset_bar
+from ksect.orchestrator.report.progress import (
+    JobProgress,
+    Progress,
+    Watcher,
+    WorkerProgress,
+    job_status_line,
+    status_line,
+    timing,
+)
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 _SECONDS_A_FRAME = 0.2
@@ -24,7 +31,7 @@ _OTHER_LINES = 9  # all that is neither an event nor a row of the table
 _WIDEST_BAR = 100
 
 
-class Dashboard:
+class Dashboard(Watcher):
     """Users' text reaches rich only as `Text`, in which it reads no markup."""
 
     def __init__(self, file: TextIO, secrets: Collection[str]) -> None:

@@ -12,6 +12,7 @@ from ksect.jobs.wording import shortened
 from ksect.orchestrator.report import checks
 from ksect.orchestrator.report.document import Block, Code, Command, Document, HtmlOnly, Line
 from ksect.orchestrator.report.printable import printable, printable_command, sanitize
+from ksect.orchestrator.results import ErrorResult
 
 _LINE_CHARACTERS = 2000
 
@@ -39,8 +40,6 @@ def _blocks(result: Result, folder: Path | None) -> Iterable[Block]:
     """A job that could not run has its kind's name, but none of its fields."""
     if check := CHECKS.get(result.kind):
         return checks.blocks(result) if isinstance(result, check.result) else ()
-    from ksect.orchestrator.results import ErrorResult  # a check starts sooner without these
-
     if isinstance(result, ErrorResult):
         return ()
     module = import_module(f"ksect.orchestrator.report.kinds.{result.kind}")

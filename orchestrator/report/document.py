@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Literal, NamedTuple, TypeGuard
 
 from ksect.jobs.subsets import Subset
+from ksect.orchestrator.store.folder import RESULT
 
 Tone = Literal["good", "bad", "warn", "plain"]
 
@@ -99,7 +100,7 @@ class Table(NamedTuple):
         ]
 
     def footer(self) -> str:
-        return f"... and {self.left_out:,} more in result.json" if self.left_out else ""
+        return f"... and {self.left_out:,} more in {RESULT}" if self.left_out else ""
 
 
 def listing(title: str, columns: Sequence[str], rows: Iterable[Row], of: Sized) -> Iterator[Table]:

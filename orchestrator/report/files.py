@@ -3,14 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from ksect.jobs.files import writing
 from ksect.jobs.model import Result
 from ksect.jobs.parity.check import Check
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.html import as_html
 from ksect.orchestrator.report.junit import as_junit
 from ksect.orchestrator.report.markdown import as_markdown
-from ksect.orchestrator.store.folder import HTML, JUNIT, MARKDOWN
+from ksect.orchestrator.store.folder import HTML, JUNIT, MARKDOWN, write_text
 from ksect.orchestrator.store.results import save_result
 
 
@@ -28,10 +27,7 @@ def write_reports(result: Result, folder: Path, secrets: Collection[str] = ()) -
         MARKDOWN: as_markdown(describe(result, folder, secrets)),
     }
     for name, text in reports.items():
-        path = folder / name
-        with writing(path):
-            path.unlink(missing_ok=True)  # never write through a link
-            path.write_text(text, encoding="utf-8")
+        write_text(folder / name, text)
 
 
 def draw_plot(check: Check, result: Result) -> None:

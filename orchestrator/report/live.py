@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from ksect.orchestrator.report.printable import sanitize
-from ksect.orchestrator.report.progress import Progress, Watcher
-from ksect.orchestrator.report.status_line import NOT_DONE, status_line, timing
+from ksect.orchestrator.report.progress import NOT_DONE, Progress, Watcher, status_line, timing
 from ksect.orchestrator.report.terminal import is_terminal, print_text
 
 _LEAST_SECONDS_APART = 5
@@ -27,7 +26,7 @@ def watch(file: TextIO, secrets: Collection[str] = ()) -> Iterator[Watcher]:
         dashboard.close()
 
 
-class _PlainLines:
+class _PlainLines(Watcher):
     """Every event, and now and then where the run stands."""
 
     def __init__(self, file: TextIO, secrets: Collection[str]) -> None:
@@ -48,6 +47,3 @@ class _PlainLines:
 
     def tell(self, line: str) -> None:
         print_text(self._file, sanitize(line, self._secrets) + "\n")
-
-    def warn(self, line: str) -> None:
-        self.tell(f"warning: {line}")

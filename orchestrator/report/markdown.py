@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from ksect.orchestrator.report import document as doc
+from ksect.orchestrator.store.folder import HTML
 
 _CHARACTERS = 60_000  # GitHub takes comments of up to 65,536
 _WHOLE_TABLE_ROWS = 100
@@ -30,7 +31,7 @@ def as_markdown(document: doc.Document) -> str:
             kept.append(part)
             room -= len(part) + 2
         else:
-            kept.append("*The rest is in report.html.*")
+            kept.append(f"*The rest is in {HTML}.*")
             break
     return "\n\n".join(kept) + "\n"
 

@@ -1,10 +1,13 @@
-"""What the scheduler tells whoever watches a run."""
+"""Where a run stands, as the scheduler tells it and in words."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
-from ksect.jobs.subsets import Subset
+from ksect.jobs.subsets import Subset, format_ranges, range_count
+from ksect.jobs.wording import counted, duration
+
+NOT_DONE = ("running", "waiting")
 
 
 @dataclass(frozen=True)
@@ -37,22 +40,41 @@ class Progress:
     sweep: bool = False
 
 
-class Watcher(Protocol):
+class Watcher:
+    """By itself, it shows nothing."""
+
     def show(self, progress: Progress) -> None:
         """Called a few times a second."""
 
     def tell(self, line: str) -> None:
         """Something happened, such as the end of a trial."""
 
-    def warn(self, line: str) -> None: ...
-
-
-class Unwatched:
-    def show(self, progress: Progress) -> None:
-        pass
-
-    def tell(self, line: str) -> None:
-        pass
-
     def warn(self, line: str) -> None:
-        pass
+        self.tell(f"warning: {line}")
+
+
+def status_line(progress: Progress) -> str:
+    if len(progress.jobs) == 1 and not progress.sweep:
+        return job_status_line(progress.jobs[0])
+    statuses = Counter(job.status for job in progress.jobs)
+    done = len(progress.jobs) - sum(statuses[status] for status in NOT_DONE)
+    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
+    return f"{done:,} of {counted(len(progress.jobs), 'job')} done" + (counts and f" ({counts})")
+
+
+def job_status_line(job: JobProgress) -> str:
+    if job.status != "running" or not job.trials:
+        return job.detail or job.status
+    parts = [job.detail, f"{counted(job.trials, 'trial')}, {job.running:,} running"]
+    if doubt := job.in_doubt:
+        where = f" ({format_ranges(doubt)})" if range_count(doubt) <= 3 else ""
+        parts.insert(1, f"{doubt.bit_count():,} of {job.patch_count:,} in doubt{where}")
+    return "; ".join(filter(None, parts))
+
+
+def timing(progress: Progress) -> str:
+    """No estimate is made while jobs wait their turn, or once it is overdue."""
+    spent = f"{duration(progress.seconds)} so far"
+    left = [job.seconds_left for job in progress.jobs if job.status in NOT_DONE]
+    longest = 0 if None in left else max(filter(None, left), default=0)
+    return f"{spent}, about {duration(longest)} left" if longest >= 1 else spent

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from markupsafe import Markup
 
+from ksect.jobs.subsets import subset_bar
 from ksect.orchestrator.report.document import TrialMap, tone_of
-from ksect.orchestrator.report.subset_bar import subset_bar
 from ksect.orchestrator.report.tags import tag
 
 _WIDTH = 1060

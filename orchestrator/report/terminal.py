@@ -9,6 +9,7 @@ from ksect.jobs.model import Result
 from ksect.orchestrator.report import document as doc
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.printable import sanitize
+from ksect.orchestrator.store.folder import HTML
 
 _SGR = {"bold": "1", "dim": "2", "good": "1;32", "bad": "1;31", "warn": "1;33", "command": "36"}
 _WIDEST_COLUMN = 80  # a longer cell pushes its own row out, and not every other
@@ -18,8 +19,8 @@ def print_result(
     result: Result, folder: Path | None, file: TextIO, secrets: Collection[str] = ()
 ) -> None:
     document = describe(result, folder, secrets)
-    if folder is not None and (folder / "report.html").exists():
-        report = doc.Facts([("Report", doc.File("report.html"))])
+    if folder is not None and (folder / HTML).exists():
+        report = doc.Facts([("Report", doc.File(HTML))])
         document = document._replace(blocks=[*document.blocks, report])
     shown_folder = sanitize(_short_path(folder), secrets) if folder else ""
     colour = is_terminal(file) and not os.environ.get("NO_COLOR")

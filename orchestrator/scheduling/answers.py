@@ -68,13 +68,7 @@ class Answers:
         return BisectResult(
             status=answer.status,
             detail=detail,
-            notes=[
-                *said,
-                *self._baseline_notes(answer),
-                *self._node_notes(),
-                *notes,
-                *self._warnings,
-            ],
+            notes=[*said, *self._baseline_notes(answer), *self._other_notes(notes)],
             culprits=[self._culprit(finding) for finding in answer.culprits],
             suspects=self._names(answer.suspects),
             remove=self._names(answer.remove),
@@ -102,7 +96,7 @@ class Answers:
         return TestResult(
             status={"good": "pass", "bad": "fail", "skip": "error"}[report.verdict],
             message=report.detail if report.verdict == "skip" else None,
-            notes=[*self._node_notes(), *notes, *self._warnings],
+            notes=self._other_notes(notes),
             **report.model_dump(include={"verdict", "failure", "detail", "expected", "actual"}),
             coverage=report.coverage,
             patches_applied=subset.bit_count(),
@@ -180,7 +174,7 @@ class Answers:
             return [f"{lead}: {detail}.{where}"]
         return [f"With no patch applied: {detail}.{where}"]
 
-    def _node_notes(self) -> list[str]:
+    def _other_notes(self, of_faults: list[str]) -> list[str]:
         notes = [
             f"Node {node} failed {count} of the trials that other nodes passed. Check its "
             "hardware and software, or leave it out."
@@ -191,7 +185,7 @@ class Answers:
             count = counted(len(faults), "trial")
             last = str(faults[-1].fault).rstrip(".")
             notes.append(f"{count} on {nodes} ended in a fault, not a verdict; the last: {last}.")
-        return notes
+        return [*notes, *of_faults, *self._warnings]
 
     def _odd_nodes(self) -> dict[str, int]:
         """Those that fail, nearly always, the subsets that other nodes nearly always pass."""

@@ -49,7 +49,7 @@ class TrialJob(JobRun):
         self.staged, self.config, self.journal = staged, inputs.config, journal
         self.baseline = Baseline(self.config.expect.uses_baseline, journal, folder)
         self.faults = Faults(context.clock)
-        self.search = start_search(replace(inputs.problem, requires=inputs.patches.requires()))
+        self.search = start_search(replace(inputs.problem, requires=inputs.patches.requires))
         for entry in journal.finished:
             self.search.record(outcome_of(entry))
         self.started: dict[Trial, Started] = {}  # until they end, cancelled or not

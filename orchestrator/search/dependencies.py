@@ -1,16 +1,16 @@
 """What the text of diffs says about which of them need which."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 
 from ksect.jobs.subsets import Subset, positions, subset_of
 
 
 class Dependencies:
-    def __init__(self, requires: Mapping[int, tuple[int, ...]]) -> None:
-        self._requires = requires  # costly on first use, so it is left alone until then
-        self._with_prerequisites = cache(lambda patches: _closure(patches, requires))
+    def __init__(self, requires: Callable[[], Mapping[int, tuple[int, ...]]]) -> None:
+        self._requires = cache(requires)  # it reads every diff, so it is left alone until needed
+        self._with_prerequisites = cache(lambda patches: _closure(patches, self._requires()))
         self._with_dependents = cache(lambda patches: _closure(patches, self._required_by))
 
     def with_prerequisites(self, patches: Subset) -> Subset:
@@ -24,7 +24,7 @@ class Dependencies:
     @cached_property
     def _required_by(self) -> dict[int, list[int]]:
         required_by = defaultdict(list)
-        for patch, prerequisites in self._requires.items():
+        for patch, prerequisites in self._requires().items():
             for prerequisite in prerequisites:
                 required_by[prerequisite].append(patch)
         return required_by

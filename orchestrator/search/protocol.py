@@ -1,7 +1,7 @@
 """What a search is told and what it says. It sees patches only as positions."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from ksect.jobs.subsets import Subset
@@ -21,7 +21,7 @@ class Problem:
     # How often the empty list must pass before anyone is named: 2 when it is the reference.
     baseline_trials: int = 1
     # The earlier patches without which a diff cannot apply, as far as its text shows.
-    requires: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
+    requires: Callable[[], Mapping[int, tuple[int, ...]]] = dict
     only: Subset | None = None  # of a test: the one subset to try
     keeps_workspace: bool = False  # of that test, so no trial may follow it
 

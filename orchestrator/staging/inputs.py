@@ -13,10 +13,10 @@ from ksect.jobs.patches.base import PatchList
 from ksect.jobs.patches.registry import load_patches
 from ksect.jobs.trial.command.environment import trial_path
 from ksect.orchestrator.config.job import Job, Request
-from ksect.orchestrator.config.selection import Selection
-from ksect.orchestrator.config.trial_config import TrialConfig
+from ksect.orchestrator.config.trial_config import Selection, TrialConfig
 from ksect.orchestrator.search.protocol import Problem
 from ksect.orchestrator.staging.project import Project, check_sources
+from ksect.orchestrator.staging.sources import Ignore
 
 
 @dataclass(frozen=True)
@@ -62,9 +62,10 @@ def load_inputs(job: Job, on_this_machine: bool, keep: bool = False) -> Inputs:
     with _at(job, "source", in_message=True):
         project.check_source_names()
     with _at(job, "overlay", in_message=True):
-        project.check_overlay()
+        for path in config.overlay:
+            project.overlay_place(path)
     with _at(job, "ignore", in_message=True):
-        project.check_ignore()
+        Ignore(config.ignore)
     patches.check_programs()
     with _at(job, "expect", in_message=True):
         config.expect.check_files()

@@ -9,7 +9,6 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.files import why_not_a_folder
 from ksect.jobs.patches.base import PatchList
 from ksect.jobs.shipping.links import in_workspace
-from ksect.orchestrator.staging.sources import Ignore
 
 
 def check_sources(sources: Sequence[Path]) -> None:
@@ -20,8 +19,6 @@ def check_sources(sources: Sequence[Path]) -> None:
 
 @dataclass(frozen=True)
 class Project:
-    """Each check is about one key of the config, and reads no source."""
-
     sources: tuple[Path, ...]
     side_by_side: bool
     ignore: Sequence[str]
@@ -36,13 +33,6 @@ class Project:
                     f"source: {seen[folder]} and {source} would both be {folder!r} in the workspace"
                 )
             seen[folder] = source
-
-    def check_overlay(self) -> None:
-        for path in self.overlay:
-            self.overlay_place(path)
-
-    def check_ignore(self) -> None:
-        Ignore(self.ignore)
 
     def folder_of(self, source: Path) -> str:
         return Path(os.path.abspath(source)).name if self.side_by_side else "."

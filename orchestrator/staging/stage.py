@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ksect.jobs.patches.base import Staging
 from ksect.jobs.shipping.bundle import Bundle, Item, disk_bytes, short_digest
-from ksect.jobs.workspace.layout import Layout
+from ksect.jobs.workspace.workspace import Layout
 from ksect.orchestrator.staging.project import Project
 from ksect.orchestrator.staging.sources import Ignore, Walker
 

@@ -47,8 +47,7 @@ def read_request(folder: Path) -> Request:
 
 
 def _job_from(saved: dict[str, Any]) -> Job:
-    from ksect.orchestrator.config.selection import Selection
-    from ksect.orchestrator.config.trial_config import TrialConfig
+    from ksect.orchestrator.config.trial_config import Selection, TrialConfig
 
     config = CHECKS.get(saved["kind"], TrialConfig).model_validate(saved["config"])
     selection = saved["selection"] and Selection.model_validate(saved["selection"])

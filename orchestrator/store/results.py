@@ -11,12 +11,7 @@ from ksect.jobs.model import Result
 from ksect.jobs.parity.registry import CHECKS
 from ksect.jobs.redaction import redact
 from ksect.orchestrator.results import BisectResult, ErrorResult, SweepResult, TestResult
-from ksect.orchestrator.store.folder import (
-    NOT_HIT,
-    RESULT,
-    damaged,
-    write_text,
-)
+from ksect.orchestrator.store.folder import NOT_HIT, RESULT, damaged, write_text
 from ksect.orchestrator.store.secrets import remember_printed
 
 # The keys of a result that may quote a log or the environment.

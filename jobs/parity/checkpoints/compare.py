@@ -6,15 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.parity.checkpoints import model
 from ksect.jobs.parity.checkpoints.hints import Hints
-from ksect.jobs.parity.checkpoints.model import (
-    CheckpointOptions,
-    CheckpointsResult,
-    Difference,
-    Mismatch,
-    PrefixCounts,
-    TensorType,
-)
+from ksect.jobs.parity.checkpoints.model import CheckpointOptions, Difference, Mismatch
 from ksect.jobs.parity.mapper import Mapper, in_process
 from ksect.jobs.parity.tensors.figures import Figures
 from ksect.jobs.parity.tensors.reader import read_checkpoint
@@ -30,7 +24,7 @@ def validate(path: Path, options: CheckpointOptions) -> None:
 
 def compare(
     a: Path, b: Path, options: CheckpointOptions, mapper: Mapper = in_process
-) -> CheckpointsResult:
+) -> model.CheckpointsResult:
     """`a` is the reference."""
     first, second = _read(a), _read(b)
     in_a, in_b = first.tensors, second.tensors
@@ -55,7 +49,7 @@ def compare(
     failures = "; ".join(_failures(only_in_a, only_in_b, mismatched, different, len(common)))
     outcome = failures or _agreement(len(common), list(values.values()), options)
     counts_a, counts_b = Counter(map(top_prefix, in_a)), Counter(map(top_prefix, in_b))
-    return CheckpointsResult(
+    return model.CheckpointsResult(
         status="fail" if failures else "pass",
         detail=sentence(outcome),
         notes=notes,
@@ -65,7 +59,7 @@ def compare(
         only_in_a=only_in_a,
         only_in_b=only_in_b,
         prefixes={
-            prefix: PrefixCounts(a=counts_a[prefix], b=counts_b[prefix])
+            prefix: model.PrefixCounts(a=counts_a[prefix], b=counts_b[prefix])
             for prefix in sorted(counts_a | counts_b)
         },
         mismatched=mismatched,
@@ -109,8 +103,8 @@ def _difference(name: str, figures: Figures, elements: int) -> Difference:
     )
 
 
-def _type(tensor: Tensor) -> TensorType:
-    return TensorType(shape=list(tensor.shape), dtype=tensor.dtype)
+def _type(tensor: Tensor) -> model.TensorType:
+    return model.TensorType(shape=list(tensor.shape), dtype=tensor.dtype)
 
 
 def _worst_first(difference: Difference) -> tuple[int, float]:

@@ -61,9 +61,7 @@ DIFFUSION_PARTS = (
 TEXT_ENCODERS = (
     Architecture("clip", "text_encoder", (r"text_model\.encoder\.layers\.N\.mlp\.fc1",)),
     Architecture(
-        "clip",
-        "text_encoder",
-        (r"encoder\.layers\.N\.layer_norm1", r"embeddings\.token_embedding"),
+        "clip", "text_encoder", (r"encoder\.layers\.N\.layer_norm1", r"embeddings\.token_embedding")
     ),
     Architecture("clip", "text_encoder", (r"transformer\.resblocks\.N", "token_embedding")),
     Architecture(

@@ -4,14 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ksect.jobs.parity.inspection.architectures import (
-    DIFFUSION_PARTS,
-    LANGUAGE_MODELS,
-    TEXT_ENCODERS,
-    UNET,
-    UNKNOWN,
-    Architecture,
-)
+from ksect.jobs.parity.inspection import architectures
+from ksect.jobs.parity.inspection.architectures import UNET, UNKNOWN, Architecture
 from ksect.jobs.parity.inspection.model import Component
 from ksect.jobs.parity.tensors.tensor import Tensor
 
@@ -59,8 +53,8 @@ class _Found(NamedTuple):
 def classify(tensors: dict[str, Tensor]) -> Structure:
     outline_of = {name: _NUMBER.sub("N", name) for name in tensors}
     outlines = dict.fromkeys(outline_of.values())
-    parts = _find(DIFFUSION_PARTS, outlines)
-    encoders = _find(TEXT_ENCODERS, outlines)
+    parts = _find(architectures.DIFFUSION_PARTS, outlines)
+    encoders = _find(architectures.TEXT_ENCODERS, outlines)
 
     deepest_first = sorted(parts + encoders, key=lambda each: -len(each.root))
     component_of = {outline: _component(outline, deepest_first) for outline in outlines}
@@ -146,7 +140,7 @@ def _unet_family(tensors: dict[str, Tensor], components: dict[str, Component]) -
 
 
 def _language_family(outlines: Iterable[str]) -> str:
-    found = _find(LANGUAGE_MODELS, outlines)
+    found = _find(architectures.LANGUAGE_MODELS, outlines)
     families = {_named_by_root(*each) for each in found}
     return families.pop() if len(families) == 1 else UNKNOWN
 

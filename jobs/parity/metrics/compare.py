@@ -5,25 +5,13 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.metrics import pairing, summary
 from ksect.jobs.parity.metrics.align import Point, align
 from ksect.jobs.parity.metrics.curves import Curves, listing
 from ksect.jobs.parity.metrics.model import Divergence, MetricOptions, MetricsResult
 from ksect.jobs.parity.metrics.names import UNNAMED, is_compared_unasked
-from ksect.jobs.parity.metrics.pairing import (
-    Pair,
-    counterparts,
-    holds_fewer_fields,
-    pairs_of,
-    wanted_metrics,
-)
+from ksect.jobs.parity.metrics.pairing import Pair
 from ksect.jobs.parity.metrics.read import read_curves
-from ksect.jobs.parity.metrics.summary import (
-    finite_values,
-    first_difference,
-    remarks,
-    rounding_tolerance,
-    summarise,
-)
 
 _MOST_CURVES = 8
 _MOST_SUMMARIES = 200
@@ -54,7 +42,7 @@ def compare_curves(a: Curves, b: Curves, options: MetricOptions) -> MetricsResul
     name, points = aligned[0]
     shared = _shared_steps(aligned, a, b)
     divergence = None
-    if first := first_difference(points):
+    if first := summary.first_difference(points):
         divergence = Divergence(step=first.step, metric=name, a=first.a, b=first.b)
         detail = _failure(divergence, aligned, b)
     else:
@@ -63,13 +51,13 @@ def compare_curves(a: Curves, b: Curves, options: MetricOptions) -> MetricsResul
     return MetricsResult(
         status="fail" if divergence else "pass",
         detail=detail,
-        notes=[*remarks(aligned), *notes],
+        notes=[*summary.remarks(aligned), *notes],
         a=a.source,
         b=b.source,
         steps=shared,
         first_divergence=divergence,
         metrics=[
-            summarise(name, points, with_curve=place < _MOST_CURVES)
+            summary.summarise(name, points, with_curve=place < _MOST_CURVES)
             for place, (name, points) in enumerate(aligned[:_MOST_SUMMARIES])
         ],
     )
@@ -80,10 +68,15 @@ def _pairs(a: Curves, b: Curves, options: MetricOptions) -> tuple[list[Pair], li
     pairs: list[Pair] = []
     only_in_a = []
     unused = {key: b.name_of(key) for key in b.metrics if key != UNNAMED}
-    for metric in wanted_metrics(a, options):
-        keys = counterparts(metric, a, b)
-        if keys or options.names or metric.key == a.main_loss() or not holds_fewer_fields(b, a):
-            pairs += pairs_of(metric, keys, a, b)
+    for metric in pairing.wanted_metrics(a, options):
+        keys = pairing.counterparts(metric, a, b)
+        if (
+            keys
+            or options.names
+            or metric.key == a.main_loss()
+            or not pairing.holds_fewer_fields(b, a)
+        ):
+            pairs += pairing.pairs_of(metric, keys, a, b)
         else:
             only_in_a.append(metric.name)
         for key in keys:
@@ -109,7 +102,7 @@ def _aligned(pairs: list[Pair], a: Curves, b: Curves, options: MetricOptions) ->
 
 def _require_evidence(aligned: Aligned, *runs: Curves) -> None:
     """A pass rests on finite values of the leading metric, a failure on steps that both have."""
-    if aligned and finite_values(aligned[0][1]):
+    if aligned and summary.finite_values(aligned[0][1]):
         return
     differences = [point for _, points in aligned for point in points if point.differs]
     if any(point.a is not None and point.b is not None for point in differences):
@@ -153,7 +146,7 @@ def _outline(run: Curves) -> str:
 
 
 def _first_step(points: list[Point]) -> float:
-    first = first_difference(points)
+    first = summary.first_difference(points)
     return first.step if first else math.inf
 
 
@@ -166,6 +159,6 @@ def _failure(divergence: Divergence, aligned: Aligned, b: Curves) -> str:
         return f"{cause}: this run never logs it, only {b.listing()}."
     if divergence.step > min(ours[-1], theirs[-1]):
         return f"{cause}: it ends at step {theirs[-1]}, and in the reference at step {ours[-1]}."
-    if rtol := rounding_tolerance(aligned):
+    if rtol := summary.rounding_tolerance(aligned):
         return f"{cause}; every difference could be rounding, which an rtol of {rtol:g} allows."
     return f"{cause}."

@@ -8,16 +8,10 @@ from pathlib import Path
 
 from ksect.jobs import limits
 from ksect.jobs.parity.mapper import Mapper, in_process
+from ksect.jobs.parity.tokenizers import model
 from ksect.jobs.parity.tokenizers.batch import Batch, BatchCounts, compare_batch
 from ksect.jobs.parity.tokenizers.encoder import Source, load, locate
-from ksect.jobs.parity.tokenizers.model import (
-    Counts,
-    Difference,
-    Histogram,
-    Histograms,
-    TokenizerOptions,
-    TokenizersResult,
-)
+from ksect.jobs.parity.tokenizers.model import TokenizerOptions, TokenizersResult
 from ksect.jobs.parity.tokenizers.records import read_texts
 from ksect.jobs.parity.tokenizers.vocabulary import compare_special_tokens, compare_vocabularies
 
@@ -61,7 +55,7 @@ def compare(
         most_different=counts.most_different,
         vocabulary=vocabulary,
         special_tokens=compare_special_tokens(ours, theirs),
-        histograms=Histograms(
+        histograms=model.Histograms(
             a=_histogram(counts.a, span=counts.a + counts.b),
             b=_histogram(counts.b, span=counts.a + counts.b),
             difference=_histogram(counts.difference, span=counts.difference),
@@ -93,23 +87,25 @@ def _total(records: Counter[int], power: int = 1) -> int:
     return sum(int(tokens**power) * count for tokens, count in records.items())
 
 
-def _counts(records: Counter[int]) -> Counts:
-    return Counts(total=_total(records), mean=_total(records) / records.total(), max=max(records))
+def _counts(records: Counter[int]) -> model.Counts:
+    return model.Counts(
+        total=_total(records), mean=_total(records) / records.total(), max=max(records)
+    )
 
 
-def _difference(records: Counter[int]) -> Difference:
+def _difference(records: Counter[int]) -> model.Difference:
     count, total = records.total(), _total(records)
     spread = math.sqrt(count * _total(records, power=2) - total**2)
-    return Difference(mean=total / count, std=spread / count)
+    return model.Difference(mean=total / count, std=spread / count)
 
 
-def _histogram(records: Counter[int], span: Counter[int]) -> Histogram:
+def _histogram(records: Counter[int], span: Counter[int]) -> model.Histogram:
     start, reach = min(span), max(span) - min(span)
     width = reach // _MOST_BINS + 1
     counts = [0] * (reach // width + 1)
     for tokens, count in records.items():
         counts[(tokens - start) // width] += count
-    return Histogram(start=start, width=width, counts=counts)
+    return model.Histogram(start=start, width=width, counts=counts)
 
 
 def _detail(counts: BatchCounts) -> str:

@@ -14,7 +14,7 @@ from ksect.jobs.files import natural_order, reading
 from ksect.jobs.patches.base import PatchList, StagedList, Staging
 from ksect.jobs.patches.diffs.apply import DiffLayer, steps_of
 from ksect.jobs.patches.diffs.placement import Placer, SourceFiles
-from ksect.jobs.patches.diffs.requires import LazyRequires, find_requires
+from ksect.jobs.patches.diffs.requires import find_requires
 from ksect.jobs.patches.diffs.unified import FileDiff, MalformedDiff, parse
 from ksect.jobs.shipping.bundle import Bundle, bytes_item, short_digest
 from ksect.jobs.text import read_bytes
@@ -80,17 +80,14 @@ class DiffList(PatchList):
         return Path(self._folders[position], self.ids[position])
 
     def requires(self) -> Mapping[int, tuple[int, ...]]:
-        return LazyRequires(self._find_requires)
+        files = self._source_files()
+        return find_requires(self._changes(files), files, self.fuzzy)
 
     def _changes(self, files: SourceFiles) -> Iterator[list[FileDiff]]:
         """What each patch does, by paths in the workspace."""
         placer = Placer(files)
         for position in range(len(self.ids)):
             yield placer.place(str(self.path(position)), *self._read(position))
-
-    def _find_requires(self) -> dict[int, tuple[int, ...]]:
-        files = self._source_files()
-        return find_requires(self._changes(files), files, self.fuzzy)
 
     def _source_files(self) -> SourceFiles:
         return SourceFiles(self._sources, side_by_side=len(self._sources) > 1)

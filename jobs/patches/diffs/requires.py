@@ -5,10 +5,8 @@ lacks one and exactly one earlier patch brings it, the diff needs that patch. Al
 trials: a wrong claim could hide a culprit, while a missed one only costs time.
 """
 
-from collections import UserDict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from enum import Enum
-from functools import cached_property
 
 from ksect.jobs.patches.diffs.placement import SourceFiles
 from ksect.jobs.patches.diffs.unified import FileDiff, Hunk
@@ -24,17 +22,6 @@ class _State(Enum):
 
 # For one path: the patch that brings each line or state.
 _Bringers = dict[bytes | _State, int]
-
-
-class LazyRequires(UserDict[int, tuple[int, ...]]):
-    """Reads no diff until it is asked."""
-
-    def __init__(self, find: Callable[[], dict[int, tuple[int, ...]]]) -> None:
-        self._find = find
-
-    @cached_property
-    def data(self) -> dict[int, tuple[int, ...]]:  # type: ignore[override]
-        return self._find()
 
 
 def find_requires(

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 
 from ksect.jobs.text import without_escapes
-from ksect.jobs.trial.expect.mismatch import FailedCheck
 from ksect.jobs.trial.logs import Log, line_at
+from ksect.jobs.trial.report import FailedCheck
 from ksect.jobs.verdict import UNFINISHED
 from ksect.jobs.wording import shortened
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
@@ -13,45 +14,39 @@ from ksect.jobs.parity.metrics.model import Divergence
 from ksect.jobs.parity.metrics.read import read_curves
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.expect.early_stop import EarlyStop
-from ksect.jobs.trial.expect.mismatch import FailedCheck, missing_output
 from ksect.jobs.trial.expect.output_check import keep_result
 from ksect.jobs.trial.logs import Log
 from ksect.jobs.trial.outputs import Outputs
-from ksect.jobs.trial.report import CURVES
+from ksect.jobs.trial.report import CURVES, FailedCheck, missing_output
 
 
+@dataclass
 class CurvesCheck:
     """It has the methods of `OutputCheck`."""
 
-    def __init__(
-        self,
-        options: ExpectedMetrics,
-        shipped: Path | None,
-        outputs: Outputs,
-        folder: Path,
-        control: Control,
-        log: Callable[[], Log],
-    ) -> None:
-        self.options = options
-        self._shipped = shipped
-        self._outputs = outputs
-        self._folder = folder
-        self._control = control
-        self._log = log
+    options: ExpectedMetrics
+    shipped: Path | None
+    outputs: Outputs
+    folder: Path
+    control: Control
+    log: Callable[[], Log]
+
+    def __post_init__(self) -> None:
         self._curves = Curves("the test")
         self._reference: Curves | None = None
-        self.early_stop = EarlyStop(
-            options, lambda: self._load_reference(control.artifacts.get(BASELINE)), self._files
-        )
+        self.early_stop = EarlyStop(self.options, self._reference_so_far, self._files)
+
+    def _reference_so_far(self) -> Curves | None:
+        return self._load_reference(self.control.artifacts.get(BASELINE))
 
     def delete_old_output(self) -> None:
-        self._outputs.delete_matching(self.options.path)
+        self.outputs.delete_matching(self.options.path)
 
     def diverged_before_ending(self) -> bool:
         """Waits for the baseline, but only if the test got as far as logging a value."""
         if self.find_output() is not None:
             return False
-        baseline = None if self._shipped else self._control.wait_for(BASELINE)
+        baseline = None if self.shipped else self.control.wait_for(BASELINE)
         reference = self._load_reference(baseline)
         assert reference is not None
         return self.early_stop.would_have_stopped(reference)
@@ -64,7 +59,7 @@ class CurvesCheck:
         if self.find_output() is None and self._reference:
             with suppress(KsectError):
                 result = compare_curves(self._reference, self._curves, self.options)
-                keep_result(result, self._folder)
+                keep_result(result, self.folder)
         return _mismatch(divergence, f"{divergence.describe()}; the test was stopped there.")
 
     def find_output(self) -> FailedCheck | None:
@@ -75,7 +70,7 @@ class CurvesCheck:
         except KsectError as error:
             return missing_output(f"The test's metrics cannot be read: {error}")
         self._curves.source = "the test"
-        save_curves(self._curves, self._folder / CURVES)
+        save_curves(self._curves, self.folder / CURVES)
         return None
 
     def become_reference(self) -> FailedCheck | None:
@@ -92,17 +87,17 @@ class CurvesCheck:
             result = compare_curves(reference, self._curves, self.options)
         except KsectError as error:  # the reference was found usable, so the test is to blame
             return missing_output(f"The test's metrics do not fit the reference: {error}")
-        keep_result(result, self._folder)
+        keep_result(result, self.folder)
         divergence = result.first_divergence
         return _mismatch(divergence, result.detail) if divergence else None
 
     def _files(self) -> list[Path]:
-        return self._outputs.matching(self.options.path) if self.options.path else self._log().paths
+        return self.outputs.matching(self.options.path) if self.options.path else self.log().paths
 
     def _load_reference(self, baseline: Path | None) -> Curves | None:
         if self._reference is None:
-            if self._shipped:
-                self._reference = read_curves([self._shipped], self.options)
+            if self.shipped:
+                self._reference = read_curves([self.shipped], self.options)
             elif baseline:
                 self._reference = load_curves(baseline / CURVES)
             else:

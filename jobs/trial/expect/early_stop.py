@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.logs import GrowingLog
@@ -12,23 +13,19 @@ from ksect.jobs.parity.metrics.watch import DivergenceWatch
 _REST_PER_WORK = 5  # the watch shares its CPUs with the test
 
 
+@dataclass
 class EarlyStop:
-    def __init__(
-        self,
-        options: MetricOptions,
-        reference: Callable[[], Curves | None],
-        files: Callable[[], list[Path]],
-    ) -> None:
-        """`reference` gives None until it is known."""
-        self.divergence: Divergence | None = None
-        self._options = options
-        self._reference = reference
-        self._files = files
+    options: MetricOptions
+    reference: Callable[[], Curves | None]  # None until it is known
+    files: Callable[[], list[Path]]
+    divergence: Divergence | None = None
+
+    def __post_init__(self) -> None:
         self._watches: dict[Path, tuple[GrowingLog, DivergenceWatch]] = {}
         self._next_look = 0.0
 
     def has_diverged(self) -> bool:
-        if time.monotonic() < self._next_look or (reference := self._reference()) is None:
+        if time.monotonic() < self._next_look or (reference := self.reference()) is None:
             return False
         started = time.thread_time()
         try:
@@ -53,9 +50,9 @@ class EarlyStop:
     def _look(self, reference: Curves) -> Divergence | None:
         found = []
         # A JSON document says nothing until it is whole.
-        for path in (path for path in self._files() if path.suffix.lower() != ".json"):
+        for path in (path for path in self.files() if path.suffix.lower() != ".json"):
             if path not in self._watches or self._watches[path][0].was_rewritten():
-                self._watches[path] = GrowingLog(path), DivergenceWatch(reference, self._options)
+                self._watches[path] = GrowingLog(path), DivergenceWatch(reference, self.options)
             log, watch = self._watches[path]
             if divergence := next(filter(None, map(watch.feed, log.new_lines())), None):
                 found.append(divergence)

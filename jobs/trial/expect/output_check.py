@@ -11,9 +11,8 @@ from ksect.jobs.model import Result
 from ksect.jobs.parity.check import Expected
 from ksect.jobs.parity.mapper import Part, Piece
 from ksect.jobs.trial.control import Control
-from ksect.jobs.trial.expect.mismatch import FailedCheck, missing_output
 from ksect.jobs.trial.outputs import Outputs
-from ksect.jobs.trial.report import CHECK_RESULTS, OUTPUTS
+from ksect.jobs.trial.report import CHECK_RESULTS, OUTPUTS, FailedCheck, missing_output
 
 _MOST_ROWS = 1000  # of each list in a saved result
 

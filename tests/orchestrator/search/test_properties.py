@@ -102,7 +102,7 @@ def test_every_culprit_is_found_whole(seed):
 def test_a_missing_prerequisite_is_never_blamed(seed):
     rng = random.Random(seed)
     world, requires = random_world(rng, prerequisites=rng.randint(1, 8))
-    run = search_somehow(rng, world, world.size, requires=requires)
+    run = search_somehow(rng, world, world.size, requires=lambda: requires)
     assert run.answer.complete
     assert blamed(run) & ~world.guilty == 0
 
@@ -146,7 +146,9 @@ def test_the_first_culprit_is_found_or_suspected_among_skips(seed):
 def test_a_search_that_is_cut_short_says_only_what_is_proved(seed):
     rng = random.Random(seed)
     world, requires = random_world(rng, prerequisites=rng.randint(0, 3))
-    run = search_somehow(rng, world, world.size, requires=requires, max_trials=rng.randint(1, 40))
+    run = search_somehow(
+        rng, world, world.size, requires=lambda: requires, max_trials=rng.randint(1, 40)
+    )
     assert blamed(run) & ~world.guilty == 0
     assert run.answer.culprits or run.answer.suspects
 
@@ -163,4 +165,4 @@ def test_it_ends_with_sound_evidence_when_verdicts_follow_no_rule(seed):
         return Outcome(subset, *kind)
 
     requires = {patch: (rng.randrange(patch),) for patch in range(1, size) if rng.random() < 0.1}
-    search_somehow(rng, truth, size, find=rng.choice(["all", "first"]), requires=requires)
+    search_somehow(rng, truth, size, find=rng.choice(["all", "first"]), requires=lambda: requires)

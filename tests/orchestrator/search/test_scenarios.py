@@ -1,7 +1,5 @@
 """One world a test, and the answer that it must get."""
 
-from collections.abc import Mapping
-
 import pytest
 
 from ksect.jobs.subsets import positions, prefix, span, subset_of
@@ -72,19 +70,13 @@ def test_a_prerequisite_goes_in_needs(strategy, symptom):
 
 def test_textual_prerequisites_cost_no_trial():
     world = World(196, fault(90), fault(90, symptom="apply", unless=9))
-    run = world.search(requires={90: (9,)})
+    run = world.search(requires=lambda: {90: (9,)})
     assert run.answer.culprits[0].needs == (9,)
     assert run.elapsed == 4
 
 
 def test_textual_dependencies_are_not_read_before_the_first_round():
-    class Costly(Mapping):
-        def __getitem__(self, patch=None):
-            raise AssertionError("read too early")
-
-        __iter__ = __len__ = __getitem__
-
-    search = start_search(Problem(1000, requires=Costly()))
+    search = start_search(Problem(1000, requires=lambda: pytest.fail("read too early")))
     assert len(search.plan([], 8).start) == 8
     assert search.answer().status == "inconclusive"
 

@@ -81,7 +81,7 @@ def test_a_prerequisite_is_needed_and_not_blamed(symptom):
 
 def test_textual_dependencies_cost_no_trial():
     needs = [fault(40, symptom="apply", unless=10), fault(50, symptom="apply", unless=40)]
-    run = search(World(64, fault(40), *needs), requires={40: (10,), 50: (40,)})
+    run = search(World(64, fault(40), *needs), requires=lambda: {40: (10,), 50: (40,)})
     assert [(f.patches, f.needs) for f in run.answer.culprits] == [((40,), (10,))]
     assert positions(run.answer.remove) == [40, 50]
     assert all(outcome.verdict != "skip" for outcome in run.outcomes)
