@@ -44,12 +44,6 @@ def check_writable(path: Path | None) -> None:
         raise KsectError(f"{path}: cannot be written: {nearest} is read-only")
 
 
-def why_not_a_folder(path: Path) -> str | None:
-    if os.path.isdir(path):
-        return None
-    return "is a file, not a folder" if os.path.exists(path) else "no such folder"
-
-
 def natural_order(path: Path | str) -> str:
     """A key by which 2 comes before 10."""
     return _DIGITS.sub(lambda number: number[0].zfill(24), str(path)) + f"\0{path}"

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, cast
 
@@ -99,7 +98,7 @@ def resume(
     from ksect.orchestrator.commands.resume import resume_run
 
     options = RunOptions(None, _path(work_dir), address, wait_for_nodes)
-    with _watcher(progress) as watcher:
+    with watch(sys.stderr if progress else None) as watcher:
         return resume_run(Path(run_folder), _assignments(overrides, workers), options, watcher)
 
 
@@ -179,12 +178,8 @@ def _check(kind: str, out: StrPath | None, address: str | None, **arguments: Any
 def _start(request: Request, options: RunOptions, progress: bool) -> Result:
     from ksect.orchestrator.commands.run import start_run
 
-    with _watcher(progress) as watcher:
+    with watch(sys.stderr if progress else None) as watcher:
         return start_run(request, options, watcher)
-
-
-def _watcher(progress: bool) -> AbstractContextManager[Watcher]:
-    return watch(sys.stderr) if progress else nullcontext(Watcher())
 
 
 def _assignments(overrides: Mapping[str, Any] | None, workers: int | None) -> list[str]:

@@ -11,9 +11,8 @@ from ksect.orchestrator.scheduling.jobs import RunContext
 from ksect.orchestrator.scheduling.scheduler import Scheduler
 from ksect.orchestrator.scheduling.trial_job import TrialJob, outcome_of
 from ksect.orchestrator.search.protocol import Answer, Outcome
-from ksect.orchestrator.staging.inputs import Inputs
-from ksect.orchestrator.staging.project import Project
-from ksect.orchestrator.staging.stager import StagedJob
+from ksect.orchestrator.staging.inputs import Inputs, Project
+from ksect.orchestrator.staging.stage import StagedJob
 from ksect.orchestrator.store.journal import Journal
 from tests.simulated_cluster import TRIAL_SECONDS, SimulatedNodes
 

@@ -10,7 +10,7 @@ from ksect.jobs.patches.registry import load_patches
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.subsets import subset_of
 from ksect.jobs.workspace.workspace import Workspace
-from ksect.orchestrator.staging.project import Project, check_sources
+from ksect.orchestrator.staging.inputs import Project, check_sources
 from ksect.orchestrator.staging.stage import stage
 
 

@@ -4,18 +4,11 @@ import hashlib
 import os
 import platform
 import shutil
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from ksect.jobs.node.folders import clear_abandoned, work_root
-
-
-@dataclass(frozen=True)
-class Survey:
-    work_dir: str
-    free_bytes: int
-    problem: str | None  # why no workspace can be made there
 
 
 def versions() -> dict[str, str]:
@@ -34,11 +27,12 @@ def _code_digest() -> str:
     return digest.hexdigest()[:8]
 
 
-def survey(work_dir: Path | None) -> Survey:
+def survey(work_dir: Path | None) -> dict[str, Any]:
     """Also clears what killed runs left behind, since that frees the disk that is measured."""
     root = work_root(work_dir)
     existing = next(folder for folder in (root, *root.parents) if os.path.exists(folder))
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        return Survey(str(root), 0, f"{existing} is not a folder that can be written to")
+        problem = f"{existing} is not a folder that can be written to"
+        return {"work_dir": str(root), "problem": problem}
     clear_abandoned(root)
-    return Survey(str(root), shutil.disk_usage(existing).free, None)
+    return {"work_dir": str(root), "free_bytes": shutil.disk_usage(existing).free}

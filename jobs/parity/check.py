@@ -1,6 +1,6 @@
 """The two ways to ask for a check: as a job of its own, and as a key of `expect`.
 
-A check's package subclasses both in its `check.py`. Its `compare.py` has the functions
+A check's package subclasses both in its `model.py`. Its `compare.py` has the functions
 `compare(a, b, options, mapper)` and `validate(path, options)`.
 """
 
@@ -81,6 +81,7 @@ class Check(_Arguments):
 
     result: ClassVar[type[Result]]
     expected: ClassVar[type[Expected] | None] = None
+    function: ClassVar[str] = "compare"  # and the module that holds it
 
     def inputs(self) -> list[Path | str]:
         """The function's first arguments. A string is a hub name."""
@@ -95,7 +96,7 @@ class Check(_Arguments):
         return getattr(self, "plot", None)
 
     def run(self, mapper: Mapper = in_process) -> Result:
-        function = self._function()
+        function = getattr(import_module(f"..{self.function}", self.__module__), self.function)
         try:
             result: Result = function(*self.inputs(), self, mapper)
         except OSError as error:
@@ -103,9 +104,6 @@ class Check(_Arguments):
                 raise
             raise KsectError(f"{error.filename}: cannot be read: {error.strerror}") from None
         return result
-
-    def _function(self) -> Any:
-        return self.comparison().compare
 
 
 class TwoFiles(Check):

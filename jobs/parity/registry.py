@@ -1,18 +1,18 @@
 """The parity checks. Commands, config keys, schemas and reports all follow from this one list."""
 
 from collections.abc import Iterator, Mapping
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ksect.jobs.parity.check import Check, Expected
 
 _CLASSES = {
-    "inspect": "inspection.check.InspectCheck",
-    "checkpoints": "checkpoints.check.CheckpointsCheck",
-    "drafts": "drafts.check.DraftsCheck",
-    "tokenizers": "tokenizers.check.TokenizersCheck",
-    "metrics": "metrics.check.MetricsCheck",
+    "inspect": "inspection.model:InspectCheck",
+    "checkpoints": "checkpoints.model:CheckpointsCheck",
+    "drafts": "drafts.model:DraftsCheck",
+    "tokenizers": "tokenizers.model:TokenizersCheck",
+    "metrics": "metrics.model:MetricsCheck",
 }
 
 
@@ -20,8 +20,7 @@ class _Checks(Mapping[str, "type[Check]"]):
     """Imports a class when it is asked for, because `--help` needs only the kinds."""
 
     def __getitem__(self, kind: str) -> "type[Check]":
-        module, _, name = _CLASSES[kind].rpartition(".")
-        check: type[Check] = getattr(import_module(f"ksect.jobs.parity.{module}"), name)
+        check: type[Check] = resolve_name(f"ksect.jobs.parity.{_CLASSES[kind]}")
         return check
 
     def __iter__(self) -> Iterator[str]:

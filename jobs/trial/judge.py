@@ -1,12 +1,12 @@
 """The verdict on a build or a test, from its exit status, its log and its outputs."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ksect.jobs.parity.check import BASELINE
-from ksect.jobs.parity.metrics.check import ExpectedMetrics
+from ksect.jobs.parity.metrics.model import ExpectedMetrics
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.diagnosis import describe_crash, hidden_crash, raise_if_log_shows_fault
 from ksect.jobs.trial.expect.contains import check_contains
@@ -42,30 +42,28 @@ def judge_build(build: BuildSettings, exit_code: int | None, log: Log) -> TrialR
     )
 
 
+@dataclass
 class Judge:
     """Of one trial's test. An exit code of None stands for a command that was stopped."""
 
-    def __init__(
-        self,
-        job: JobSpec,
-        trial: TrialSpec,
-        files: Mapping[str, Path],
-        outputs: Outputs,
-        folder: Path,
-        control: Control,
-    ) -> None:
-        """`files` are this node's copies of `expect.files()`."""
-        self._job, self._trial, self._control = job, trial, control
-        self._outputs, self._folder = outputs, folder
+    job: JobSpec
+    trial: TrialSpec
+    files: Mapping[str, Path]  # this node's copies of `expect.files()`
+    outputs: Outputs
+    folder: Path
+    control: Control
+
+    def __post_init__(self) -> None:
+        trial, files, place = self.trial, self.files, (self.outputs, self.folder, self.control)
         self._metrics: CurvesCheck | None = None
         self._checks: list[OutputCheck | CurvesCheck] = []
-        for kind, options in job.expect.checks_on_node(files).items():
+        for kind, options in self.job.expect.checks_on_node(files).items():
             shipped = files.get(f"{kind}.reference")
             if isinstance(options, ExpectedMetrics):
-                self._metrics = CurvesCheck(options, shipped, outputs, folder, control, self._log)
+                self._metrics = CurvesCheck(options, shipped, *place, self._log)
                 self._checks.append(self._metrics)
             else:
-                self._checks.append(OutputCheck(kind, options, shipped, outputs, folder, control))
+                self._checks.append(OutputCheck(kind, options, shipped, *place))
         # While the test runs, this says whether it has been seen to fail.
         self.early_stop = (
             self._metrics.early_stop.has_diverged if self._metrics and trial.stops_early else None
@@ -77,22 +75,22 @@ class Judge:
 
     def verdict(self, exit_code: int | None) -> TrialReport:
         facts: dict[str, Any] = {"exit_code": exit_code}
-        with self._log().gathered(self._outputs.cwd) as log:
+        with self._log().gathered(self.outputs.cwd) as log:
             if exit_code is None and self._metrics and (stopped := self._metrics.stopped()):
                 report, facts["stopped_early"] = _mismatch_report(stopped), True
             else:
                 report = self._judge_exit(exit_code, log) or self._judge_outputs(exit_code, log)
             crashed = report.verdict == "bad" and report.failure != "mismatch"
-            if crashed and self._metrics and not self._trial.is_reference:
+            if crashed and self._metrics and not self.trial.is_reference:
                 facts["diverged_first"] = self._metrics.diverged_before_ending()
-            patches = self._job.layout.patches
-            if self._job.coverage and patches.measures_coverage:
-                facts["coverage"] = Coverage(**patches.coverage(self._trial.subset, log.blocks()))
+            patches = self.job.layout.patches
+            if self.job.coverage and patches.measures_coverage:
+                facts["coverage"] = Coverage(**patches.coverage(self.trial.subset, log.blocks()))
         return report.model_copy(update=facts)
 
     def _judge_exit(self, exit_code: int | None, log: Log) -> TrialReport | None:
         """A report if the way in which the test ended settles the verdict."""
-        test = self._job.test
+        test = self.job.test
         if exit_code == _DECLINED:
             detail = f"The test declined to judge: it exited with status {_DECLINED}."
             return TrialReport(verdict="skip", failure="declined", detail=detail)
@@ -112,15 +110,15 @@ class Judge:
     def _judge_outputs(self, exit_code: int | None, log: Log) -> TrialReport:
         mismatch = self._first_mismatch(log)
         if mismatch is None:
-            expect = self._job.expect
+            expect = self.job.expect
             holds = " and every expectation holds" if expect.contains or self._checks else ""
             ended = "ended" if exit_code else "exited with status 0"
             return TrialReport(verdict="good", detail=f"The test {ended}{holds}.")
         hints = []
         if mismatch.unfinished:
             raise_if_log_shows_fault(log)
-            if self._job.test.log and not log.files:
-                hints.append(f"No file matches test.log, {self._job.test.log}.")
+            if self.job.test.log and not log.files:
+                hints.append(f"No file matches test.log, {self.job.test.log}.")
             if exit_code:
                 hints.append(f"The test {describe_crash(exit_code, log).description}")
             if crash := hidden_crash(log):
@@ -132,25 +130,25 @@ class Judge:
     def _first_mismatch(self, log: Log) -> FailedCheck | None:
         """What needs the baseline comes last, so that a trial that fails anyway does not wait."""
         missing = [check.find_output() for check in self._checks]
-        wanted = self._job.expect.contains
+        wanted = self.job.expect.contains
         if mismatch := next(filter(None, missing), None):
             return mismatch
         if wanted and (mismatch := check_contains(wanted, log)):
             return mismatch
         for check in sorted(self._checks, key=lambda check: check.options.reference == BASELINE):
-            self._control.raise_if_cancelled()
+            self.control.raise_if_cancelled()
             if check.options.reference != BASELINE:
                 mismatch = check.compare(None)
-            elif self._trial.is_reference:
+            elif self.trial.is_reference:
                 mismatch = check.become_reference()
             else:
-                mismatch = check.compare(self._control.wait_for(BASELINE))
+                mismatch = check.compare(self.control.wait_for(BASELINE))
             if mismatch:
                 return mismatch
         return None
 
     def _log(self) -> Log:
-        return Log(self._folder / TEST_LOG, self._outputs.matching(self._job.test.log))
+        return Log(self.folder / TEST_LOG, self.outputs.matching(self.job.test.log))
 
 
 def _mismatch_report(mismatch: FailedCheck, *hints: str) -> TrialReport:

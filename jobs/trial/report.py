@@ -1,4 +1,4 @@
-"""What a worker says of a trial that ran to a verdict."""
+"""What a worker says of a trial that ran to a verdict, and of each check that failed in it."""
 
 from dataclasses import dataclass
 from typing import Any

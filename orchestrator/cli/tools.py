@@ -3,6 +3,7 @@
 import json as json_format
 import sys
 from enum import Enum
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -52,14 +53,9 @@ def doctor(
 ) -> None:
     """List the cluster's nodes, and check that a trial could start on each."""
     from ksect.orchestrator.cli.invocation import Invocation
+    from ksect.orchestrator.commands.doctor import examine
 
-    def work(watcher: "Watcher") -> "Result":
-        from ksect.orchestrator.commands.doctor import examine
-        from ksect.orchestrator.config.load import load_request
-
-        job = load_request("bisect", config, shared.assignments()).jobs[0] if config else None
-        return examine(job, shared.run_options(), watcher)
-
+    work = partial(examine, config, shared.assignments(), shared.run_options())
     Invocation("doctor", shared.json).run(work)
 
 

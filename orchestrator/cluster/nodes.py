@@ -182,7 +182,7 @@ class Nodes:
                 return replace(node, python=python, ray=ray, problem=problem)
             if mismatch := self._mismatch(facts):
                 return replace(node, **facts, problem=mismatch)
-            return replace(node, **facts, **vars(ask(survey, self._work_dir)))
+            return replace(node, **facts, **ask(survey, self._work_dir))
         except Exception as error:
             self._survey_again[node.id] = time.monotonic() + _SURVEY_AGAIN_SECONDS
             return replace(node, problem=f"it cannot run a task: {error}", faulty=True)

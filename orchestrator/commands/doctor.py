@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ksect.jobs.errors import KsectError
+from ksect.jobs.model import Result
 from ksect.jobs.node.folders import new_scratch, work_root
 from ksect.jobs.trial.report import TrialReport
 from ksect.jobs.trial.settings import ExpectSettings
@@ -16,21 +17,22 @@ from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.nodes import Node
 from ksect.orchestrator.cluster.worker import Trial, TrialDone
-from ksect.orchestrator.config.job import Job
+from ksect.orchestrator.config.load import load_request
 from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.resources import Resources, format_resources
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import DoctorResult, NodeReport
 from ksect.orchestrator.scheduling.signals import interruptible
 from ksect.orchestrator.staging.inputs import load_inputs
-from ksect.orchestrator.staging.stager import StagedJob, Stager
+from ksect.orchestrator.staging.stage import StagedJob, Stager
 
 _START_SECONDS = 60
 _PROGRAM = re.compile(r"\s*([\w.+/-]+)(\s|$)")
 
 
-def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorResult:
-    """With a job, each node builds a workspace and looks for the command, but runs no test."""
+def examine(config: Path | None, sets: list[str], options: RunOptions, watcher: Watcher) -> Result:
+    """With a config, each node builds a workspace and looks for the command, but runs no test."""
+    job = load_request("bisect", config, sets).jobs[0] if config else None
     with interruptible(), ExitStack() as stack:
         inputs = load_inputs(job, on_this_machine=False) if job else None
         scratch = stack.enter_context(new_scratch(work_root(None)))
@@ -66,17 +68,9 @@ def examine(job: Job | None, options: RunOptions, watcher: Watcher) -> DoctorRes
 
 def _report(node: Node, resources: Resources, problem: str | None) -> NodeReport:
     hidden = ("node:", "object_store_memory", "accelerator_type:")
-    return NodeReport(
-        name=node.name,
-        resources={k: v for k, v in sorted(node.resources.items()) if not k.startswith(hidden)},
-        python=node.python,
-        ray=node.ray,
-        ksect=node.ksect,
-        work_dir=node.work_dir,
-        free_bytes=node.free_bytes,
-        slots=node.fits(resources) if resources else None,
-        problem=problem,
-    )
+    shown = {k: v for k, v in sorted(node.resources.items()) if not k.startswith(hidden)}
+    slots = node.fits(resources) if resources else None
+    return NodeReport(**vars(node) | {"resources": shown, "slots": slots, "problem": problem})
 
 
 def _without_the_test(job: JobSpec) -> JobSpec:

@@ -25,7 +25,7 @@ from ksect.orchestrator.scheduling.scheduler import Scheduler
 from ksect.orchestrator.scheduling.signals import interruptible
 from ksect.orchestrator.scheduling.trial_job import TrialJob
 from ksect.orchestrator.staging.inputs import Inputs, load_all
-from ksect.orchestrator.staging.stager import Stager
+from ksect.orchestrator.staging.stage import Stager
 from ksect.orchestrator.store.changes import Changed, pin_inputs
 from ksect.orchestrator.store.folder import (
     check_out,
@@ -62,12 +62,7 @@ class Run:
             scratch = new_scratch(root)
         with interruptible(), scratch:
             stager = Stager(scratch.path, [self._folder, *filter(None, [self._options.work_dir])])
-            jobs = [
-                self._open_job(job, self._job_folder(number, job), inputs, stager)
-                for number, (job, inputs) in enumerate(
-                    zip(self._request.jobs, loaded, strict=True), 1
-                )
-            ]
+            jobs = [self._open_job(index, inputs, stager) for index, inputs in enumerate(loaded)]
             self._context.jobs.extend(jobs)
             try:
                 self._schedule()
@@ -87,9 +82,9 @@ class Run:
         write_header(folder, header_of(Request((job,)), in_sweep=True), durable=False)
         return folder
 
-    def _open_job(
-        self, job: Job, folder: Path, inputs: Inputs | Check | KsectError, stager: Stager
-    ) -> JobRun:
+    def _open_job(self, index: int, inputs: Inputs | Check | KsectError, stager: Stager) -> JobRun:
+        job = self._request.jobs[index]
+        folder = self._job_folder(index + 1, job)
         if isinstance(inputs, Check):
             check, earlier = JobRun(job, folder, self._context), read_result(folder)
             check.result = earlier if earlier and earlier.status != "error" else None

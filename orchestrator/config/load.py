@@ -42,10 +42,7 @@ def select(request: Request, **selection: Any) -> Request:
 
 
 def check_request(
-    kind: str,
-    arguments: Mapping[str, Any],
-    overrides: Sequence[str] = (),
-    workers: int | None = None,
+    kind: str, arguments: Mapping[str, Any], overrides: Sequence[str], workers: int | None
 ) -> Request:
     name = kind if kind == "inspect" else f"compare {kind}"
     request = load_request(kind, RawConfig(arguments, name, Path.cwd()), overrides)

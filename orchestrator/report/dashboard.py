@@ -13,15 +13,7 @@ from ksect.jobs.subsets import subset_bar
 from ksect.jobs.wording import counted, duration
 from ksect.orchestrator.report.document import tone_of
 from ksect.orchestrator.report.printable import sanitize
-from ksect.orchestrator.report.progress import (
-    JobProgress,
-    Progress,
-    Watcher,
-    WorkerProgress,
-    job_status_line,
-    status_line,
-    timing,
-)
+from ksect.orchestrator.report.progress import JobProgress, Progress, Watcher, WorkerProgress
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow", "plain": ""}
 _SECONDS_A_FRAME = 0.2
@@ -70,10 +62,10 @@ class Dashboard(Watcher):
 
     def _frame(self, progress: Progress) -> Iterator[RenderableType]:
         room = max(1, min(_MOST_ROWS, self._console.height - _OTHER_LINES - _EVENTS))
-        yield self._text(status_line(progress), "bold")
+        yield self._text(progress.status_line(), "bold")
         if not progress.sweep and progress.jobs and progress.jobs[0].in_doubt:
             yield self._bar(progress.jobs[0], min(_WIDEST_BAR, self._console.width))
-        yield self._text(timing(progress))
+        yield self._text(progress.timing())
         yield Text()
         if progress.sweep:
             yield from self._jobs(progress.jobs, room)
@@ -119,7 +111,7 @@ class Dashboard(Watcher):
         for index in sorted(sorted(range(len(jobs)), key=urgency)[:room]):
             job = jobs[index]
             left = job.seconds_left if job.status == "running" else None
-            words = job_status_line(job)
+            words = job.status_line()
             table.add_row(
                 self._text(job.name),
                 self._text(job.status, _STYLES[tone_of(job.status)]),

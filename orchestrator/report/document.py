@@ -191,19 +191,8 @@ class HtmlOnly(NamedTuple):
     blocks: "Callable[[], Iterable[Block]]"
 
 
-Block = (
-    Heading
-    | Paragraph
-    | Facts
-    | Contrast
-    | Table
-    | Code
-    | Command
-    | SideBySide
-    | Charts
-    | TrialMap
-    | HtmlOnly
-)
+_Text = Heading | Paragraph | Facts | Contrast | Table | Code | Command
+Block = _Text | SideBySide | Charts | TrialMap | HtmlOnly
 
 
 class Document(NamedTuple):

@@ -9,7 +9,7 @@ from ksect.orchestrator.config.job import job_title
 from ksect.orchestrator.report.describe import describe
 from ksect.orchestrator.report.document import tone_of
 from ksect.orchestrator.report.printable import sanitize
-from ksect.orchestrator.report.terminal import as_text
+from ksect.orchestrator.report.terminal import TextPage
 
 
 def as_junit(result: Result, folder: Path, secrets: Collection[str]) -> str:
@@ -23,7 +23,7 @@ def as_junit(result: Result, folder: Path, secrets: Collection[str]) -> str:
             document = describe(job, folder / job_folder, secrets)
             problem = SubElement(case, "failure" if tone == "bad" else "error")
             problem.attrib = {"type": document.status, "message": document.answer}
-            problem.text = as_text(document, sanitize(job_folder, secrets))
+            problem.text = TextPage(sanitize(job_folder, secrets)).draw(document)
 
     seconds = getattr(result, "seconds", 0.0)
     if jobs := getattr(result, "jobs", None):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TextIO
 
 from ksect.orchestrator.report.printable import sanitize
-from ksect.orchestrator.report.progress import NOT_DONE, Progress, Watcher, status_line, timing
+from ksect.orchestrator.report.progress import NOT_DONE, Progress, Watcher
 from ksect.orchestrator.report.terminal import is_terminal, print_text
 
 _LEAST_SECONDS_APART = 5
@@ -13,9 +13,9 @@ _MOST_SECONDS_APART = 60
 
 
 @contextmanager
-def watch(file: TextIO, secrets: Collection[str] = ()) -> Iterator[Watcher]:
-    if not is_terminal(file):
-        yield _PlainLines(file, secrets)
+def watch(file: TextIO | None, secrets: Collection[str] = ()) -> Iterator[Watcher]:
+    if not (file and is_terminal(file)):
+        yield _PlainLines(file, secrets) if file else Watcher()
         return
     from ksect.orchestrator.report.dashboard import Dashboard
 
@@ -40,10 +40,10 @@ class _PlainLines(Watcher):
         over = not any(job.status in NOT_DONE for job in progress.jobs)
         if over or silence < _LEAST_SECONDS_APART:
             return
-        state = status_line(progress)
+        state = progress.status_line()
         if state != self._said or silence >= _MOST_SECONDS_APART:
             self._said, self._said_at = state, progress.seconds
-            self.tell(f"{state}; {timing(progress)}")
+            self.tell(f"{state}; {progress.timing()}")
 
     def tell(self, line: str) -> None:
         print_text(self._file, sanitize(line, self._secrets) + "\n")

@@ -31,6 +31,15 @@ class JobProgress:
     running: int = 0
     seconds_left: float | None = None
 
+    def status_line(self) -> str:
+        if self.status != "running" or not self.trials:
+            return self.detail or self.status
+        parts = [self.detail, f"{counted(self.trials, 'trial')}, {self.running:,} running"]
+        if doubt := self.in_doubt:
+            where = f" ({format_ranges(doubt)})" if range_count(doubt) <= 3 else ""
+            parts.insert(1, f"{doubt.bit_count():,} of {self.patch_count:,} in doubt{where}")
+        return "; ".join(filter(None, parts))
+
 
 @dataclass(frozen=True)
 class Progress:
@@ -38,6 +47,21 @@ class Progress:
     jobs: Sequence[JobProgress]
     workers: Sequence[WorkerProgress]
     sweep: bool = False
+
+    def status_line(self) -> str:
+        if len(self.jobs) == 1 and not self.sweep:
+            return self.jobs[0].status_line()
+        statuses = Counter(job.status for job in self.jobs)
+        done = len(self.jobs) - sum(statuses[status] for status in NOT_DONE)
+        counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
+        return f"{done:,} of {counted(len(self.jobs), 'job')} done" + (counts and f" ({counts})")
+
+    def timing(self) -> str:
+        """No estimate is made while jobs wait their turn, or once it is overdue."""
+        spent = f"{duration(self.seconds)} so far"
+        left = [job.seconds_left for job in self.jobs if job.status in NOT_DONE]
+        longest = 0 if None in left else max(filter(None, left), default=0)
+        return f"{spent}, about {duration(longest)} left" if longest >= 1 else spent
 
 
 class Watcher:
@@ -51,30 +75,3 @@ class Watcher:
 
     def warn(self, line: str) -> None:
         self.tell(f"warning: {line}")
-
-
-def status_line(progress: Progress) -> str:
-    if len(progress.jobs) == 1 and not progress.sweep:
-        return job_status_line(progress.jobs[0])
-    statuses = Counter(job.status for job in progress.jobs)
-    done = len(progress.jobs) - sum(statuses[status] for status in NOT_DONE)
-    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
-    return f"{done:,} of {counted(len(progress.jobs), 'job')} done" + (counts and f" ({counts})")
-
-
-def job_status_line(job: JobProgress) -> str:
-    if job.status != "running" or not job.trials:
-        return job.detail or job.status
-    parts = [job.detail, f"{counted(job.trials, 'trial')}, {job.running:,} running"]
-    if doubt := job.in_doubt:
-        where = f" ({format_ranges(doubt)})" if range_count(doubt) <= 3 else ""
-        parts.insert(1, f"{doubt.bit_count():,} of {job.patch_count:,} in doubt{where}")
-    return "; ".join(filter(None, parts))
-
-
-def timing(progress: Progress) -> str:
-    """No estimate is made while jobs wait their turn, or once it is overdue."""
-    spent = f"{duration(progress.seconds)} so far"
-    left = [job.seconds_left for job in progress.jobs if job.status in NOT_DONE]
-    longest = 0 if None in left else max(filter(None, left), default=0)
-    return f"{spent}, about {duration(longest)} left" if longest >= 1 else spent

@@ -24,11 +24,7 @@ def print_result(
         document = document._replace(blocks=[*document.blocks, report])
     shown_folder = sanitize(_short_path(folder), secrets) if folder else ""
     colour = is_terminal(file) and not os.environ.get("NO_COLOR")
-    print_text(file, as_text(document, shown_folder, colour=colour))
-
-
-def as_text(document: doc.Document, folder: str = "", *, colour: bool = False) -> str:
-    return _Page(folder, colour).draw(document)
+    print_text(file, TextPage(shown_folder, colour).draw(document))
 
 
 def print_text(file: TextIO, text: str) -> None:
@@ -55,8 +51,8 @@ def _width(text: str) -> int:
     return cell_len(text)
 
 
-class _Page:
-    def __init__(self, folder: str, colour: bool) -> None:
+class TextPage:
+    def __init__(self, folder: str, colour: bool = False) -> None:
         self._folder = folder
         self._colour = colour
 

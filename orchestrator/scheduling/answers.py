@@ -13,8 +13,9 @@ from ksect.jobs.trial.report import BUILD_LOG, TEST_LOG, Coverage
 from ksect.jobs.wording import counted, listed
 from ksect.orchestrator.results import BisectResult, Culprit, ErrorResult, Rates, TestResult
 from ksect.orchestrator.scheduling.baseline import Baseline
+from ksect.orchestrator.scheduling.faults import Faults
 from ksect.orchestrator.search.protocol import Answer, Finding, Note
-from ksect.orchestrator.staging.stager import StagedJob
+from ksect.orchestrator.staging.stage import StagedJob
 from ksect.orchestrator.store.folder import CONFIG, trial_log
 from ksect.orchestrator.store.journal import Journal, JournalEntry
 
@@ -23,9 +24,12 @@ _IDS_IN_A_COMMAND = 6
 
 
 class Answers:
-    def __init__(self, job: StagedJob, journal: Journal, baseline: Baseline, folder: Path) -> None:
+    def __init__(
+        self, job: StagedJob, journal: Journal, baseline: Baseline, faults: Faults, folder: Path
+    ):
         self._inputs, self._warnings, self._only = job.inputs, job.warnings, job.inputs.problem.only
         self._journal, self._baseline, self._folder = journal, baseline, folder
+        self._faults = faults
         self._ids, self._names = job.inputs.patches.ids, job.inputs.patches.names
         self.workspace: Path | None = None  # of the last trial
 
@@ -46,18 +50,13 @@ class Answers:
             f"with {top} (exit {report.exit_code}): {report.detail}"
         )
 
-    def result(self, answer: Answer, notes: list[str], seconds: float) -> Result:
+    def result(self, answer: Answer, seconds: float) -> Result:
         if self._only is None:
-            return self.bisection(answer, notes, seconds)
-        return self._test(self._only, notes)
+            return self.bisection(answer, seconds)
+        return self._test(self._only)
 
     def bisection(
-        self,
-        answer: Answer,
-        notes: list[str],
-        seconds: float,
-        stopped: str | None = None,
-        resume: str | None = None,
+        self, answer: Answer, seconds: float, stopped: str | None = None, resume: str | None = None
     ) -> BisectResult:
         said = [stopped] if stopped else []
         said += [self._format_note(note) for note in answer.notes]
@@ -68,7 +67,7 @@ class Answers:
         return BisectResult(
             status=answer.status,
             detail=detail,
-            notes=[*said, *self._baseline_notes(answer), *self._other_notes(notes)],
+            notes=[*said, *self._baseline_notes(answer), *self._other_notes()],
             culprits=[self._culprit(finding) for finding in answer.culprits],
             suspects=self._names(answer.suspects),
             remove=self._names(answer.remove),
@@ -82,7 +81,7 @@ class Answers:
             resume=resume,
         )
 
-    def _test(self, subset: Subset, notes: list[str]) -> Result:
+    def _test(self, subset: Subset) -> Result:
         if subset and (baseline := self._baseline.failure()):
             message = (
                 f"There is no reference to compare with, because the baseline is "
@@ -96,7 +95,7 @@ class Answers:
         return TestResult(
             status={"good": "pass", "bad": "fail", "skip": "error"}[report.verdict],
             message=report.detail if report.verdict == "skip" else None,
-            notes=self._other_notes(notes),
+            notes=self._other_notes(),
             **report.model_dump(include={"verdict", "failure", "detail", "expected", "actual"}),
             coverage=report.coverage,
             patches_applied=subset.bit_count(),
@@ -174,7 +173,7 @@ class Answers:
             return [f"{lead}: {detail}.{where}"]
         return [f"With no patch applied: {detail}.{where}"]
 
-    def _other_notes(self, of_faults: list[str]) -> list[str]:
+    def _other_notes(self) -> list[str]:
         notes = [
             f"Node {node} failed {count} of the trials that other nodes passed. Check its "
             "hardware and software, or leave it out."
@@ -185,7 +184,7 @@ class Answers:
             count = counted(len(faults), "trial")
             last = str(faults[-1].fault).rstrip(".")
             notes.append(f"{count} on {nodes} ended in a fault, not a verdict; the last: {last}.")
-        return [*notes, *of_faults, *self._warnings]
+        return [*notes, *self._faults.notes(), *self._warnings]
 
     def _odd_nodes(self) -> dict[str, int]:
         """Those that fail, nearly always, the subsets that other nodes nearly always pass."""

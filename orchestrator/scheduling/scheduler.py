@@ -22,8 +22,7 @@ from ksect.orchestrator.errors import ClusterLost, Interrupted
 from ksect.orchestrator.report.files import draw_plot
 from ksect.orchestrator.report.progress import Progress, WorkerProgress
 from ksect.orchestrator.scheduling.jobs import JobRun, RunContext
-from ksect.orchestrator.scheduling.placement import place
-from ksect.orchestrator.scheduling.shares import refill
+from ksect.orchestrator.scheduling.placement import place, refill
 from ksect.orchestrator.scheduling.signals import on_signals
 from ksect.orchestrator.scheduling.trial_job import TrialJob
 

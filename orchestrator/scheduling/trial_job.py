@@ -27,7 +27,7 @@ from ksect.orchestrator.scheduling.jobs import JobRun, RunContext
 from ksect.orchestrator.search.pacing import refill_delay
 from ksect.orchestrator.search.protocol import Outcome, Plan, Probe
 from ksect.orchestrator.search.start import start_search
-from ksect.orchestrator.staging.stager import StagedJob
+from ksect.orchestrator.staging.stage import StagedJob
 from ksect.orchestrator.store.journal import Journal, JournalEntry, TrialRecord
 
 _CANNOT_RUN = (126, 127)  # a shell's exit codes
@@ -53,7 +53,7 @@ class TrialJob(JobRun):
         for entry in journal.finished:
             self.search.record(outcome_of(entry))
         self.started: dict[Trial, Started] = {}  # until they end, cancelled or not
-        self.answers = Answers(staged, journal, self.baseline, folder)
+        self.answers = Answers(staged, journal, self.baseline, self.faults, folder)
         self._clock = context.clock
         self._budget = self.config.search.trial_budget if job.kind == "bisect" else None
         self._run_id = secrets.token_hex(3)
@@ -195,7 +195,7 @@ class TrialJob(JobRun):
         elif self._plan.done and (answer := self.search.answer()).command_is_missing:
             self.fail(KsectError(self.answers.missing_command(self.job.places)))
         elif self._plan.done:
-            self.finish(self.answers.result(answer, self.faults.notes(), self.elapsed()))
+            self.finish(self.answers.result(answer, self.elapsed()))
         elif self.faults.given_up:
             self.cut_short(self.faults.given_up)
         else:
@@ -207,7 +207,7 @@ class TrialJob(JobRun):
         if self.job.kind != "bisect":
             return super()._partial_result(why, resume)
         answer = replace(self.search.answer(), complete=False, remove=0)
-        return self.answers.bisection(answer, self.faults.notes(), self.elapsed(), why, resume)
+        return self.answers.bisection(answer, self.elapsed(), why, resume)
 
     def progress(self) -> JobProgress:
         size, trials = self.staged.inputs.problem.size, self.journal.started

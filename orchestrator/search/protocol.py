@@ -1,13 +1,21 @@
 """What a search is told and what it says. It sees patches only as positions."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Literal, Protocol
 
 from ksect.jobs.subsets import Subset
-from ksect.jobs.verdict import Failure, Status, Verdict
+from ksect.jobs.verdict import LACKING, UNFINISHED, Failure, Status, Verdict
 
 Purpose = Literal["baseline", "whole", "probe", "confirm", "remove"]
+
+# How code fails when something that it uses is not there.
+_SOMETHING_MISSING = re.compile(
+    r"\b(?:(?:Import|ModuleNotFound|Name|Attribute|FileNotFound|Key|Type)Error|exit 127)\b"
+    f"|{LACKING}"
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,35 @@ class Outcome:
     stopped_early: bool = False  # at the first step that diverged
     diverged_first: bool = False  # it crashed or timed out where it could have been stopped early
     cannot_run: bool = False  # the shell did not find the command, or could not execute it
+
+
+class Stage(IntEnum):
+    """How far a trial got. One that got further was seen not to break in the earlier ways."""
+
+    APPLY = 0
+    BUILD = 1
+    DECLINED = 2
+    MISSING = 3
+    CRASH = 4
+    MISMATCH = 5
+    PASS = 6
+
+
+_STAGES: dict[Failure | None, Stage] = {
+    "apply": Stage.APPLY,
+    "build": Stage.BUILD,
+    "declined": Stage.DECLINED,
+    "mismatch": Stage.MISMATCH,
+}
+
+
+def stage_of(outcome: Outcome) -> Stage:
+    if outcome.verdict == "good":
+        return Stage.PASS
+    # A launcher may hide a crash's exit status, and then only the missing output shows it.
+    if outcome.failure == "exit" or outcome.signature.startswith(UNFINISHED):
+        return Stage.MISSING if _SOMETHING_MISSING.search(outcome.signature) else Stage.CRASH
+    return _STAGES.get(outcome.failure, Stage.CRASH if outcome.verdict == "bad" else Stage.BUILD)
 
 
 @dataclass(frozen=True)

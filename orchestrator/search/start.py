@@ -1,13 +1,40 @@
 """Put together the search that fits a problem."""
 
+from collections.abc import Sequence
 from functools import partial
 
-from ksect.jobs.subsets import prefix
-from ksect.orchestrator.search.early_stops import EarlyStops
+from ksect.jobs.subsets import Subset, prefix
 from ksect.orchestrator.search.exact.search import ExactSearch
-from ksect.orchestrator.search.missing_command import MissingCommand
-from ksect.orchestrator.search.protocol import Problem, Search
-from ksect.orchestrator.search.single import SingleTrial
+from ksect.orchestrator.search.protocol import Answer, Outcome, Plan, Probe, Problem, Search
+from ksect.orchestrator.search.wrappers import EarlyStops, MissingCommand
+
+
+class SingleTrial:
+    """`ksect test` as the smallest search: one trial of one subset."""
+
+    def __init__(self, subset: Subset, needs_baseline: bool) -> None:
+        self._subset = subset
+        self._wanted = list(dict.fromkeys([0, subset] if needs_baseline else [subset]))
+
+    def record(self, outcome: Outcome) -> None:
+        no_reference = outcome.subset == 0 and outcome.verdict != "good"
+        if outcome.subset == self._subset or no_reference:
+            self._wanted = []
+        elif outcome.subset in self._wanted:
+            self._wanted.remove(outcome.subset)
+
+    def plan(self, running: Sequence[Subset], slots: int) -> Plan:
+        wanted = [Probe(subset) for subset in self._wanted if subset not in running]
+        return Plan(start=wanted[: max(0, slots - len(running))], done=not self._wanted)
+
+    def answer(self) -> Answer:
+        return Answer("inconclusive")
+
+    def in_doubt(self) -> Subset:
+        return 0  # a test looks for no culprit
+
+    def rounds_left(self, slots: int) -> int:
+        return -(-len(self._wanted) // max(1, slots))
 
 
 def start_search(problem: Problem) -> Search:

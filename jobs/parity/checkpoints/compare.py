@@ -10,9 +10,8 @@ from ksect.jobs.parity.checkpoints import model
 from ksect.jobs.parity.checkpoints.hints import Hints
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions, Difference, Mismatch
 from ksect.jobs.parity.mapper import Mapper, in_process
-from ksect.jobs.parity.tensors.figures import Figures
 from ksect.jobs.parity.tensors.reader import read_checkpoint
-from ksect.jobs.parity.tensors.tensor import Checkpoint, Tensor, top_prefix
+from ksect.jobs.parity.tensors.tensor import Checkpoint, Figures, Tensor, top_prefix
 from ksect.jobs.parity.tensors.values import Pairs, measure
 from ksect.jobs.wording import counted, listed, sentence
 

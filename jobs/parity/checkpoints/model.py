@@ -1,8 +1,12 @@
-"""Options and result of `ksect compare checkpoints`."""
+"""What `ksect compare checkpoints` takes and gives."""
 
+from pathlib import Path
 from typing import Literal
 
 from ksect.jobs.model import Number, Record, Result, Settings, Tolerance
+from ksect.jobs.parity.check import Expected, Reference, TwoFiles
+from ksect.jobs.text import read_json
+from ksect.jobs.values import Output, leads_out
 
 
 class CheckpointOptions(Settings):
@@ -58,3 +62,23 @@ class CheckpointsResult(Result):
     prefixes: dict[str, PrefixCounts]
     mismatched: list[Mismatch]
     different: list[Difference]  # worst first
+
+
+class ExpectedCheckpoint(Expected, CheckpointOptions):
+    description = "A checkpoint agrees with the reference."
+
+    path: Output
+    """The checkpoint that the test writes, from `test.cwd`."""
+    reference: Reference
+    """A file or folder, or `baseline`: what the test gives with no patch applied."""
+
+    def files_beside(self, path: Path) -> list[str]:
+        """The shards of an index."""
+        index = read_json(path) if path.suffix == ".json" else None
+        weight_map = index.get("weight_map") if isinstance(index, dict) else None
+        shards = set(map(str, weight_map.values())) if isinstance(weight_map, dict) else set()
+        return sorted(shard for shard in shards if not leads_out(shard))
+
+
+class CheckpointsCheck(TwoFiles, CheckpointOptions):
+    result, expected = CheckpointsResult, ExpectedCheckpoint

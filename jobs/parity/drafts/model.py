@@ -1,10 +1,12 @@
-"""The options and the result of `compare drafts`."""
+"""What `compare drafts` takes and gives."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from ksect.jobs.model import Number, Record, Result, Settings
+from ksect.jobs.parity.check import Expected, TwoFiles
+from ksect.jobs.values import Output
 
 
 class DraftOptions(Settings):
@@ -30,3 +32,14 @@ class DraftsResult(Result):
     routing_rows_same_expert_set: dict[str, Number | None]  # by `stageN`; None without rows
     position_equal: dict[str, list[Number]]  # by window: the share of equal tokens at each position
     first_different_rounds: list[int]  # the first few in which a block differs
+
+
+class ExpectedDrafts(Expected, DraftOptions):
+    description = "A speculative decoder's drafts agree with the reference."
+
+    path: Output
+    """The drafts that the test writes, from `test.cwd`."""
+
+
+class DraftsCheck(TwoFiles, DraftOptions):
+    result, expected = DraftsResult, ExpectedDrafts

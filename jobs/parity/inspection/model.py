@@ -1,8 +1,10 @@
-"""Options and result of `ksect inspect`."""
+"""What `ksect inspect` takes and gives."""
 
+from pathlib import Path
 from typing import Literal
 
-from ksect.jobs.model import Record, Result, Settings
+from ksect.jobs.model import Record, Result, Settings, UserPath
+from ksect.jobs.parity.check import Check
 
 Component = Literal["denoiser", "vae", "text_encoder", "other"]
 
@@ -37,3 +39,13 @@ class InspectResult(Result):
     complete: bool | None  # None where the question does not apply
     missing: list[Component]
     tensor_list: list[TensorRow] | None = None  # with `detailed`
+
+
+class InspectCheck(Check, InspectOptions):
+    result, function = InspectResult, "inspect"
+
+    path: UserPath
+    """A safetensors file, a shard index, a model folder or a torch file."""
+
+    def inputs(self) -> list[Path | str]:
+        return [self.path]

@@ -70,12 +70,8 @@ def _pairs(a: Curves, b: Curves, options: MetricOptions) -> tuple[list[Pair], li
     unused = {key: b.name_of(key) for key in b.metrics if key != UNNAMED}
     for metric in pairing.wanted_metrics(a, options):
         keys = pairing.counterparts(metric, a, b)
-        if (
-            keys
-            or options.names
-            or metric.key == a.main_loss()
-            or not pairing.holds_fewer_fields(b, a)
-        ):
+        is_asked_for = options.names or metric.key == a.main_loss()
+        if keys or is_asked_for or not pairing.holds_fewer_fields(b, a):
             pairs += pairing.pairs_of(metric, keys, a, b)
         else:
             only_in_a.append(metric.name)

@@ -1,4 +1,4 @@
-"""The options and the result of `compare metrics`."""
+"""What `compare metrics` takes and gives."""
 
 import re
 from typing import Annotated, Any, Literal
@@ -6,6 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, Field, StringConstraints, field_validator
 
 from ksect.jobs.model import Number, Record, Result, Settings, Tolerance
+from ksect.jobs.parity.check import Expected, PlotFile, TwoFiles
+from ksect.jobs.values import Output
 
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -83,3 +85,18 @@ class MetricsResult(Result):
     steps: int
     first_divergence: Divergence | None
     metrics: list[MetricSummary] = Field(default_factory=list)  # the first to diverge leads
+
+
+class ExpectedMetrics(Expected, MetricOptions):
+    description = "Loss curves and the like agree with the reference, step by step."
+    judged_first = True  # it is the cheapest, and names the step
+
+    path: Output | None = None
+    """The file or glob, from `test.cwd`, that holds the metrics. Default: the test's log."""
+
+
+class MetricsCheck(TwoFiles, MetricOptions):
+    result, expected = MetricsResult, ExpectedMetrics
+
+    plot: PlotFile | None = None
+    """Draw the curves into this PNG file."""

@@ -15,8 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ksect.jobs.parity.tensors.blocks import blocks
-from ksect.jobs.parity.tensors.figures import Figures
-from ksect.jobs.parity.tensors.tensor import DTYPES, Tensor
+from ksect.jobs.parity.tensors.tensor import DTYPES, Figures, Tensor
 
 Array = NDArray[Any]
 

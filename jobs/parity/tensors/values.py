@@ -14,8 +14,7 @@ from typing import NamedTuple, TypeVar
 from ksect.jobs import limits
 from ksect.jobs.parity.mapper import Mapper
 from ksect.jobs.parity.tensors.blocks import same_bytes
-from ksect.jobs.parity.tensors.figures import Figures
-from ksect.jobs.parity.tensors.tensor import Tensor, tiles
+from ksect.jobs.parity.tensors.tensor import Figures, Tensor, tiles
 
 Value = TypeVar("Value")
 Pairs = dict[str, tuple[Tensor, Tensor]]

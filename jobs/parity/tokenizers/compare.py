@@ -66,9 +66,13 @@ def compare(
 def validate(path: str | Path, options: TokenizerOptions) -> None:
     """Also reads the data, so that a bad record is not taken for a bad trial."""
     source = locate(path, options.trust_remote_code)
-    for _ in read_texts(options):
-        pass
+    validate_data(options)
     load(source)
+
+
+def validate_data(options: TokenizerOptions) -> None:
+    for _ in read_texts(options):  # a bad record raises
+        pass
 
 
 def _batches(a: Source, b: Source, options: TokenizerOptions) -> Iterator[Batch]:

@@ -1,13 +1,15 @@
-"""The options and the result of `compare tokenizers`."""
+"""What `compare tokenizers` takes and gives."""
 
 import os
 import re
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo
 
-from ksect.jobs.model import Number, Record, Result, Settings, UserPath
+from ksect.jobs.model import Number, Record, Result, Settings, UserPath, resolve_path
+from ksect.jobs.parity.check import Check, Expected, PlotFile, resolve_reference
+from ksect.jobs.values import Output, Word
 
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 
@@ -102,3 +104,53 @@ class TokenizersResult(Result):
     vocabulary: Vocabulary
     special_tokens: list[SpecialToken]
     histograms: Histograms
+
+
+def _folder_or_hub_name(value: str, info: ValidationInfo) -> str:
+    path = resolve_path(value, info)
+    return value if is_hub_name(value, path) else str(path)
+
+
+def _reference(value: str, info: ValidationInfo) -> str:
+    on_the_hub = is_hub_name(value, resolve_path(value, info))
+    return value if on_the_hub else resolve_reference(value, info)
+
+
+class ExpectedTokenizer(Expected, TokenizerOptions):
+    description = "A tokenizer gives the same ids as the reference."
+
+    path: Output
+    """The tokenizer folder that the test writes, from `test.cwd`."""
+    reference: Annotated[Word, Field(min_length=1), AfterValidator(_reference)]
+    """A folder, a hub name, or `baseline`: what the test gives with no patch applied."""
+
+    @classmethod
+    def is_path(cls, key: str, value: Any, base: Path) -> bool:
+        is_path = super().is_path(key, value, base)
+        return is_path and not (key == "reference" and is_hub_name(value, base / value))
+
+    def check_option_files(self) -> None:
+        self.comparison().validate_data(self)
+
+
+class TokenizersCheck(Check, TokenizerOptions):
+    result, expected = TokenizersResult, ExpectedTokenizer
+
+    a: Annotated[str, AfterValidator(_folder_or_hub_name)]
+    """The reference: a hub name or a folder."""
+    b: Annotated[str, AfterValidator(_folder_or_hub_name)]
+    """What is compared with it."""
+    plot: PlotFile | None = None
+    """Draw the histograms into this PNG file."""
+
+    @classmethod
+    def is_path(cls, key: str, value: Any, base: Path) -> bool:
+        if key in ("a", "b"):
+            return not is_hub_name(value, base / value)
+        return super().is_path(key, value, base)
+
+    def inputs(self) -> list[Path | str]:
+        return [Path(name) if Path(name).is_absolute() else name for name in (self.a, self.b)]
+
+    def reads(self) -> list[Path | str]:
+        return [*self.inputs(), self.data]

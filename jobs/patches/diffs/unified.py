@@ -14,11 +14,9 @@ _QUOTED = re.compile(rb'"((?:[^"\\]|\\[0-3][0-7]{2}|\\[abfnrtv"\\])*)"')
 _DATE = re.compile(rb" +\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\S*(?: [-+]\d{4})?$")
 _EPOCH = re.compile(rb"[\t ](?:1970-01-01|1969-12-31|Thu Jan  1|Wed Dec 31) \d\d:\d\d:00")
 _MAIL = re.compile(rb"From [0-9a-f]{40,64} ")
+_BINARY_NOTICE = re.compile(rb"Binary files .* differ$")
 _UNUSABLE = (
-    (
-        re.compile(rb"Binary files .* differ$"),
-        "lacks a binary file's content; use `git diff --binary`",
-    ),
+    (_BINARY_NOTICE, "lacks a binary file's content; use `git diff --binary`"),
     (re.compile(rb"diff --(?:cc|combined) "), "is a merge's combined diff; use `git diff A B`"),
     (re.compile(rb"\*\*\* \d+(?:,\d+)? \*\*\*\*$"), "is a context diff; use `diff -u`"),
     (_HUNK, "has a hunk with no file header; check the line counts of the hunk before"),

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.check import BASELINE
-from ksect.jobs.parity.metrics.check import ExpectedMetrics
 from ksect.jobs.parity.metrics.compare import compare_curves
 from ksect.jobs.parity.metrics.curves import Curves, load_curves, save_curves
-from ksect.jobs.parity.metrics.model import Divergence
+from ksect.jobs.parity.metrics.model import Divergence, ExpectedMetrics
 from ksect.jobs.parity.metrics.read import read_curves
 from ksect.jobs.trial.control import Control
 from ksect.jobs.trial.expect.early_stop import EarlyStop

@@ -9,15 +9,9 @@ _FIGURES = ["Differ", "Of", "Max abs", "Max rel", "Mean abs", "Cosine"]
 
 
 def blocks(result: CheckpointsResult) -> Iterator[doc.Block]:
-    yield doc.Facts(
-        [
-            ("A", doc.Verbatim(result.a)),
-            ("B", doc.Verbatim(result.b)),
-            ("In common", result.common_count),
-            ("Only in A", len(result.only_in_a)),
-            ("Only in B", len(result.only_in_b)),
-        ]
-    )
+    files = [("A", doc.Verbatim(result.a)), ("B", doc.Verbatim(result.b))]
+    only = [("Only in A", len(result.only_in_a)), ("Only in B", len(result.only_in_b))]
+    yield doc.Facts([*files, ("In common", result.common_count), *only])
     prefixes = sorted(result.prefixes.items(), key=lambda item: item[1].a == item[1].b)
     counts = ((doc.Verbatim(prefix), n.a, n.b) for prefix, n in prefixes)
     yield from doc.listing("Prefixes", ["Prefix", "Tensors in A", "Tensors in B"], counts, prefixes)

@@ -10,6 +10,7 @@ from ksect.orchestrator.report import document as doc
 from ksect.orchestrator.report import evidence
 from ksect.orchestrator.report.kinds.test import coverage_blocks
 from ksect.orchestrator.results import BisectResult, Culprit
+from ksect.orchestrator.store.folder import RESULT
 
 _PATCH_LINES = 600
 _NAMED_NEEDS = 5
@@ -63,7 +64,7 @@ def _culprit_facts(culprit: Culprit, patch_count: int) -> Iterator[doc.Fact]:
     if culprit.bad_log:
         yield "Bad log", doc.File(culprit.bad_log)
     if len(culprit.needs) > _NAMED_NEEDS:
-        yield "Needs", f"{len(culprit.needs):,} other patches to build or run; see result.json"
+        yield "Needs", f"{len(culprit.needs):,} other patches to build or run; see {RESULT}"
     elif culprit.needs:
         yield "Needs", doc.Verbatim(", ".join(culprit.needs))
 

@@ -9,6 +9,7 @@ from ksect.jobs.wording import duration
 from ksect.orchestrator.config.job import format_params, job_title
 from ksect.orchestrator.report import document as doc
 from ksect.orchestrator.results import SweepResult, SweepRow
+from ksect.orchestrator.store.folder import HTML
 
 _GRID_COLUMNS = 12
 
@@ -35,7 +36,7 @@ def _params(row: SweepRow, keys: Sequence[str]) -> str:
 
 
 def _linked(label: doc.Verbatim | doc.Status, row: SweepRow) -> doc.Cell:
-    return doc.Link(label, f"{row.folder}/report.html") if row.folder else label
+    return doc.Link(label, f"{row.folder}/{HTML}") if row.folder else label
 
 
 def _grids(jobs: Sequence[SweepRow]) -> Iterator[doc.Table]:

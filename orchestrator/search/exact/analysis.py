@@ -13,10 +13,9 @@ from ksect.orchestrator.search.exact.interval import Interval, last_good
 from ksect.orchestrator.search.exact.locate import Boundary, Suspects, locate, locate_break
 from ksect.orchestrator.search.exact.lookahead import look_ahead, to_put_back
 from ksect.orchestrator.search.exact.minimise import confirm_boundary, minimise
+from ksect.orchestrator.search.exact.planner import SearchState
 from ksect.orchestrator.search.exact.pools import read_pools
-from ksect.orchestrator.search.exact.state import SearchState
-from ksect.orchestrator.search.protocol import Finding
-from ksect.orchestrator.search.stage import Stage
+from ksect.orchestrator.search.protocol import Finding, Stage
 
 _CONFIRMATIONS_IF_LUCKY = 3  # times the usual number, for a subset that may have passed by luck
 

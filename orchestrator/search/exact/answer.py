@@ -6,7 +6,7 @@ from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure
 from ksect.orchestrator.search.exact.analysis import ExactAnalysis, Removal
 from ksect.orchestrator.search.exact.evidence import ExactObservation
-from ksect.orchestrator.search.exact.state import SearchState
+from ksect.orchestrator.search.exact.planner import SearchState
 from ksect.orchestrator.search.protocol import Answer, Note, Outcome
 
 _WHAT_IT_DOES: dict[Failure | None, str] = {

@@ -6,8 +6,7 @@ from functools import cache
 from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure, Verdict
 from ksect.orchestrator.search.chain import Chain, Observation
-from ksect.orchestrator.search.protocol import Outcome
-from ksect.orchestrator.search.stage import Stage, stage_of
+from ksect.orchestrator.search.protocol import Outcome, Stage, stage_of
 
 
 @dataclass(eq=False)

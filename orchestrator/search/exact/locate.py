@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from ksect.jobs.subsets import Subset, prefix
 from ksect.orchestrator.search.exact.evidence import ExactChain, ExactObservation
 from ksect.orchestrator.search.exact.interval import Interval, interval_to
-from ksect.orchestrator.search.exact.state import SearchState
-from ksect.orchestrator.search.stage import Stage
+from ksect.orchestrator.search.exact.planner import SearchState
+from ksect.orchestrator.search.protocol import Stage
 
 _FEW_SUSPECTS = 8  # so few are quicker to read than to search, when skips hide the boundary
 _MOST_MOVES = 8

@@ -6,9 +6,8 @@ from itertools import combinations
 from ksect.jobs.subsets import Subset, prefix
 from ksect.orchestrator.search.exact.interval import Interval
 from ksect.orchestrator.search.exact.locate import hinted_interval
-from ksect.orchestrator.search.exact.planner import TrialRequests
-from ksect.orchestrator.search.exact.state import SearchState
-from ksect.orchestrator.search.stage import Stage
+from ksect.orchestrator.search.exact.planner import SearchState, TrialRequests
+from ksect.orchestrator.search.protocol import Stage
 
 _WIDEST_TO_SPECULATE_ON = 16
 _MOST_CULPRITS_PUT_BACK_IN_PAIRS = 6

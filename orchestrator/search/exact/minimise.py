@@ -9,7 +9,7 @@ from ksect.jobs.subsets import Subset, positions, prefix, subset_of
 from ksect.orchestrator.search.exact.evidence import ExactObservation
 from ksect.orchestrator.search.exact.interval import Interval, interval_to
 from ksect.orchestrator.search.exact.locate import Boundary
-from ksect.orchestrator.search.exact.state import SearchState
+from ksect.orchestrator.search.exact.planner import SearchState
 from ksect.orchestrator.search.protocol import Finding
 
 _MOST_COMPANIONS = 8  # each costs a bisection

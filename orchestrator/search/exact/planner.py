@@ -9,10 +9,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import ceil
 
-from ksect.jobs.subsets import Subset
-from ksect.orchestrator.search.exact.evidence import ExactEvidence
+from ksect.jobs.subsets import Subset, prefix
+from ksect.orchestrator.search.dependencies import Dependencies
+from ksect.orchestrator.search.exact.evidence import ExactEvidence, ExactObservation
 from ksect.orchestrator.search.exact.interval import Interval
-from ksect.orchestrator.search.protocol import Plan, Probe, Purpose
+from ksect.orchestrator.search.protocol import Plan, Probe, Problem, Purpose
 
 _PROOF = 4  # the trials that it usually takes to confirm a culprit and its removal
 
@@ -138,6 +139,35 @@ class Planner:
         # cannot, they go first, since they may show that there is nothing to search for.
         opening = pools + ends if slots >= _PROOF + 2 else ends + pools
         return opening + _without(self.required.probes, opening)
+
+
+class SearchState:
+    """What the steps of the analysis share: the evidence to read, and a planner to ask for more."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.whole = prefix(problem.size)
+        self.evidence = ExactEvidence()
+        self.dependencies = Dependencies(problem.requires)
+        self.planner = Planner(self.evidence)
+
+    def get_or_request(self, subset: Subset, purpose: Purpose = "probe") -> ExactObservation | None:
+        """What `subset` gave. If it was never tried, request a trial and return None."""
+        self.planner.required.add(subset, purpose)
+        return self.evidence.of(subset)
+
+    def confirm(self, *subsets: Subset) -> bool:
+        """Whether all were tried often enough. The trials that are lacking are requested."""
+        times = self.problem.confirmations
+        enough = [self.planner.required.add(subset, "confirm", times) for subset in subsets]
+        return all(enough)
+
+    def with_prerequisites(self, patches: Subset, within: Subset) -> Subset:
+        return self.dependencies.with_prerequisites(patches) & within
+
+    def without(self, patches: Subset, within: Subset) -> Subset:
+        """`within`, less `patches` and the diffs that cannot apply without them."""
+        return within & ~self.dependencies.with_dependents(patches)
 
 
 def _take(probes: list[Probe], subset: Subset) -> bool:

@@ -9,8 +9,8 @@ from math import ceil
 
 from ksect.jobs.subsets import Subset, positions_view, prefix, span
 from ksect.orchestrator.search.exact.locate import Boundary, Location, Suspects
-from ksect.orchestrator.search.exact.state import SearchState
-from ksect.orchestrator.search.stage import Stage
+from ksect.orchestrator.search.exact.planner import SearchState
+from ksect.orchestrator.search.protocol import Stage
 
 _GROUPS = 8
 

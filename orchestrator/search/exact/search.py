@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from ksect.jobs.subsets import Subset
 from ksect.orchestrator.search.exact.analysis import ExactAnalysis
 from ksect.orchestrator.search.exact.answer import answer_of
-from ksect.orchestrator.search.exact.planner import Planner
-from ksect.orchestrator.search.exact.state import SearchState
+from ksect.orchestrator.search.exact.planner import Planner, SearchState
 from ksect.orchestrator.search.protocol import Answer, Outcome, Plan, Problem
 
 

@@ -7,8 +7,7 @@ from functools import lru_cache
 from ksect.jobs.subsets import Subset
 from ksect.jobs.verdict import Failure
 from ksect.orchestrator.search.chain import Chain, Observation
-from ksect.orchestrator.search.protocol import Outcome
-from ksect.orchestrator.search.stage import Stage, stage_of
+from ksect.orchestrator.search.protocol import Outcome, Stage, stage_of
 
 FailureKind = tuple[Failure, str]  # a failure and its signature
 

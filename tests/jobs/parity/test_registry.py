@@ -14,12 +14,13 @@ import ksect
 from tests.command import run_ksect
 from tests.workspaces import write
 
-REGISTRY_LINE = '    "words": "words.check.WordsCheck",\n'
+REGISTRY_LINE = '    "words": "words.model:WordsCheck",\n'
 FILES = {
     "jobs/parity/words/__init__.py": "",
     "jobs/parity/words/model.py": """
 from typing import Literal
 from ksect.jobs.model import Result, Settings, UserPath
+from ksect.jobs.parity.check import Expected, TwoFiles
 
 class WordOptions(Settings):
     ignore: UserPath | None = None
@@ -27,6 +28,12 @@ class WordOptions(Settings):
 class WordsResult(Result):
     kind: Literal["words"] = "words"
     only_in_one: list[str]
+
+class ExpectedWords(Expected, WordOptions):
+    description = "A text has the words of the reference."
+
+class WordsCheck(TwoFiles, WordOptions):
+    result, expected = WordsResult, ExpectedWords
 """,
     "jobs/parity/words/compare.py": """
 from ksect.jobs.parity.words.model import WordsResult
@@ -42,16 +49,6 @@ def validate(path, options):
 
 def words(path):
     return set(read_text(path).split())
-""",
-    "jobs/parity/words/check.py": """
-from ksect.jobs.parity.check import Expected, TwoFiles
-from ksect.jobs.parity.words.model import WordOptions, WordsResult
-
-class ExpectedWords(Expected, WordOptions):
-    description = "A text has the words of the reference."
-
-class WordsCheck(TwoFiles, WordOptions):
-    result, expected = WordsResult, ExpectedWords
 """,
     "orchestrator/cli/checks/words.py": """
 from pathlib import Path

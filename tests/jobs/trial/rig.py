@@ -13,7 +13,7 @@ from ksect.jobs.trial.runner import STEPS, TrialRunner
 from ksect.jobs.trial.settings import BuildSettings, ExpectSettings, TestSettings
 from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.jobs.workspace.workspace import Workspace
-from ksect.orchestrator.staging.project import Project
+from ksect.orchestrator.staging.inputs import Project
 from ksect.orchestrator.staging.stage import stage
 from tests.workspaces import ship, write
 

@@ -1,0 +1,100 @@
+"""Policy that holds for the exact and the noisy search alike, each as a Search round another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from ksect.jobs.subsets import Subset, subset_of
+from ksect.orchestrator.search.protocol import Answer, Outcome, Plan, Probe, Search
+
+
+class _Wrapper:
+    _search: Search
+
+    def in_doubt(self) -> Subset:
+        return self._search.in_doubt()
+
+    def rounds_left(self, slots: int) -> int:
+        return self._search.rounds_left(slots)
+
+
+class EarlyStops(_Wrapper):
+    """A search that starts over without early stops if they may have hidden a culprit.
+
+    A patch that crashes once a culprit is out is not blamed if the whole list got past that crash.
+    A whole list that was stopped at its first diverging step has shown no such thing.
+    """
+
+    def __init__(self, new_search: Callable[[], Search], whole: Subset) -> None:
+        self._new_search, self._whole = new_search, whole
+        self._search = new_search()
+        self._outcomes: list[Outcome] = []
+        self._whole_was_cut = self._saw_crash = False
+        self._first_answer: Answer | None = None  # set once it has started over
+
+    def record(self, outcome: Outcome) -> None:
+        if self._first_answer:
+            if not outcome.stopped_early:
+                self._search.record(outcome)
+            return
+        self._outcomes.append(outcome)
+        # Whether a trial that diverged was stopped before its crash is chance.
+        diverged = Outcome(outcome.subset, "bad", "mismatch")
+        self._search.record(diverged if outcome.diverged_first else outcome)
+        if outcome.subset == self._whole:
+            self._whole_was_cut |= outcome.stopped_early or outcome.diverged_first
+        if outcome.verdict == "bad":
+            self._saw_crash |= bool(outcome.signature) or outcome.failure != "mismatch"
+        if self._whole_was_cut and self._saw_crash and self._search.plan([], 1).done:
+            answer = self._search.answer()
+            if answer.remove & ~subset_of(p for found in answer.culprits for p in found.patches):
+                self._first_answer, self._search = replace(answer, notes=()), self._new_search()
+                for earlier in self._outcomes:
+                    self.record(earlier)
+
+    def plan(self, running: Sequence[Subset], slots: int) -> Plan:
+        plan = self._search.plan(running, slots)
+        return replace(plan, stops_early=False) if self._first_answer else plan
+
+    def answer(self) -> Answer:
+        """What was confirmed before starting over still stands if the search is cut short."""
+        answer, first = self._search.answer(), self._first_answer
+        if first and not self._search.plan([], 1).done:
+            return max(answer, first, key=lambda each: len(each.culprits))
+        return answer
+
+
+class MissingCommand(_Wrapper):
+    """A search that tries its other end when the command cannot be run at one.
+
+    Only both ends tell a command that is missing from one that a patch adds or drops.
+    """
+
+    def __init__(self, search: Search, top: Subset, may_add_baseline: bool) -> None:
+        """`top` is the end that has patches."""
+        self._search, self._top, self._may_add_baseline = search, top, may_add_baseline
+        # For each end that was tried: whether the command never ran there.
+        self._cannot_run: dict[Subset, bool] = {}
+
+    def record(self, outcome: Outcome) -> None:
+        self._search.record(outcome)
+        if (end := outcome.subset) in (0, self._top):
+            self._cannot_run[end] = self._cannot_run.get(end, True) and outcome.cannot_run
+
+    def plan(self, running: Sequence[Subset], slots: int) -> Plan:
+        if self._is_missing():
+            return Plan(done=True)
+        plan = self._search.plan(running, slots)
+        if not plan.done or list(self._cannot_run.values()) != [True]:
+            return plan
+        other = self._top if 0 in self._cannot_run else 0
+        if other in self._cannot_run or not (other or self._may_add_baseline):
+            return plan
+        start = [] if other in running else [Probe(other, "whole" if other else "baseline")]
+        cancel = [index for index, subset in enumerate(running) if subset != other]
+        return replace(plan, start=start, cancel=cancel, done=False, needs_reference=False)
+
+    def answer(self) -> Answer:
+        return replace(self._search.answer(), command_is_missing=self._is_missing())
+
+    def _is_missing(self) -> bool:
+        return list(self._cannot_run.values()) == [True, True]
