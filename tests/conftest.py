@@ -13,6 +13,7 @@ import pytest
 from tests.command import QUIET, run_ksect
 
 os.environ.update(QUIET)
+collect_ignore = ["reference"]  # they need files from elsewhere: `pytest tests/reference`
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,13 +1,10 @@
 """The launchers, run on hosts of our own, and the files that can only be checked."""
 
-import os
 import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
-import jsonschema
 import pytest
 import yaml
 
@@ -31,32 +28,6 @@ def test_the_scripts_pass_shellcheck():
 
 def _manifest(kind):
     return yaml.safe_load((DEPLOY / "kuberay" / f"{kind}.yaml").read_text())
-
-
-def _strict(schema):
-    """Kubernetes drops a misspelt key without a word."""
-    if isinstance(schema, list):
-        return list(map(_strict, schema))
-    if not isinstance(schema, dict):
-        return schema
-    closed = schema.get("type") == "object" and "properties" in schema
-    strict = {key: _strict(value) for key, value in schema.items()}
-    return {"additionalProperties": False} | strict if closed else strict
-
-
-@pytest.mark.parametrize("kind", ["raycluster", "rayjob"])
-def test_the_manifests_fit_kuberays_schemas(kind):
-    if not (folder := os.environ.get("KSECT_KUBERAY_CRDS")):
-        pytest.skip("KSECT_KUBERAY_CRDS does not name KubeRay's ray-operator/config/crd/bases")
-    definition = yaml.safe_load(Path(folder, f"ray.io_{kind}s.yaml").read_text())["spec"]
-    manifest = _manifest(kind)
-    assert manifest["kind"] == definition["names"]["kind"]
-    versions = {f"{definition['group']}/{v['name']}": v for v in definition["versions"]}
-    schema = versions[manifest["apiVersion"]]["schema"]["openAPIV3Schema"]
-    validator = jsonschema.Draft4Validator(_strict(schema))
-    validator.validate(manifest)
-    manifest["spec"]["misspelt"] = True
-    assert not validator.is_valid(manifest)
 
 
 def test_the_manifests_agree_with_the_image_and_are_safe():

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from ksect.jobs.errors import KsectError
 from ksect.jobs.patches.registry import load_patches
-from tests.reference_data import reference_data
 from tests.workspaces import replacing, write
 
 DIFF = replacing("x", 1, 2)
@@ -54,11 +53,6 @@ def test_a_manifest_keeps_its_keys_their_order_and_its_name(tmp_path):
     assert list(json.loads(path.read_text()).items()) == list(entries.items())[::2]
     assert manifest.resolve("a.g") == manifest.resolve("'a.g'") == 1
     assert json.loads(manifest.text(0)) == {"'z.f'": [{"patch_name": "f"}]}
-
-
-def test_the_real_manifest():
-    path = reference_data("manifest") / "merge_patch_info.json"
-    assert len(load_patches(None, str(path), []).ids) == 196
 
 
 @pytest.mark.parametrize("where", ["p [1]", "p [1]/*", "p [1]/**/*.*"])

@@ -5,14 +5,11 @@ import tracemalloc
 
 import pytest
 
-from ksect.jobs.patches.manifest import Manifest
 from ksect.jobs.trial.diagnosis import describe_crash
 from ksect.jobs.trial.expect.contains import check_contains
 from ksect.jobs.trial.logs import Log
-from ksect.jobs.trial.report import Coverage
 from ksect.jobs.verdict import LACKING
 from tests.jobs.trial.rig import Rig
-from tests.reference_data import reference_data
 from tests.workspaces import write
 
 
@@ -132,12 +129,3 @@ def test_coverage_is_over_the_trials_own_patches(tmp_path):
         "patches": {"hit": 2, "total": 4},
         "not_hit": {"'old.f'": [patch("f")], "'old.h'": [patch("h")]},
     }
-
-
-def test_coverage_of_a_real_manifest(log_of):
-    manifest = json.loads((reference_data("manifest") / "merge_patch_info.json").read_text())
-    lines = [call(key.strip("'"), patches[0]) for key, patches in manifest.items()]
-    patches, log = Manifest("info.json", manifest), log_of("\n".join(lines))
-    coverage = Coverage(**patches.coverage(2 ** len(manifest) - 1, log.blocks()))
-    assert (coverage.targets.hit, coverage.targets.total) == (196, 196)
-    assert (coverage.patches.hit, coverage.patches.total) == (196, 241)

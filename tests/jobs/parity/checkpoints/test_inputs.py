@@ -14,8 +14,7 @@ from ksect.jobs.parity.checkpoints.compare import compare, validate
 from ksect.jobs.parity.checkpoints.model import CheckpointOptions
 from ksect.jobs.parity.tensors import blocks, values
 from ksect.jobs.parity.tensors.reader import read_checkpoint
-from tests.jobs.parity.checkpoint_files import save, save_header, save_shards, save_sparse
-from tests.reference_data import reference_data
+from tests.jobs.parity.checkpoint_files import save, save_header, save_shards
 
 EXACT = CheckpointOptions()
 MODEL = {f"layers.{n}.weight": torch.arange(12.0).reshape(3, 4) + n for n in range(5)}
@@ -119,15 +118,20 @@ def test_symlinked_shards_are_followed(tmp_path):
     assert compare(index, save(tmp_path / "b.pt", MODEL), EXACT).status == "pass"
 
 
-def test_a_real_index(tmp_path):
-    (real,) = reference_data("index").iterdir()
-    weight_map = json.loads(real.read_text())["weight_map"]
-    index = tmp_path / "model.safetensors.index.json"
-    index.write_bytes(real.read_bytes())
-    assert "missing shard model-00001-of-00002.safetensors" in refusal(index)
-    for shard in set(weight_map.values()):
-        save_sparse(tmp_path / shard, {n: [2] for n in weight_map if weight_map[n] == shard})
-    assert read_checkpoint(tmp_path).tensors.keys() == weight_map.keys()
+def test_the_shards_that_transformers_saves(tmp_path):
+    import transformers
+
+    config = transformers.LlamaConfig(
+        vocab_size=64, hidden_size=32, intermediate_size=32, num_hidden_layers=2, head_dim=2
+    )
+    model = transformers.LlamaForCausalLM(config)
+    model.save_pretrained(tmp_path / "model", max_shard_size="40KB")
+    first, *others = sorted(tmp_path.glob("model/*.safetensors"))
+    assert others
+    whole = save(tmp_path / "whole.pt", model.state_dict())
+    assert compare(tmp_path / "model", whole, EXACT).status == "pass"
+    first.unlink()
+    assert f"missing shard {first.name}" in refusal(tmp_path / "model")
 
 
 @pytest.mark.parametrize(

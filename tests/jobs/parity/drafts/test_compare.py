@@ -1,5 +1,4 @@
 import copy
-import json
 import random
 
 import pytest
@@ -10,7 +9,6 @@ from hypothesis import strategies as st
 from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.drafts.compare import compare, validate
 from ksect.jobs.parity.drafts.model import DraftOptions
-from tests.reference_data import reference_data
 
 
 def capture(rounds=3):
@@ -141,11 +139,3 @@ def test_a_valid_record_equals_itself_and_any_other_is_refused(tmp_path_factory,
     else:
         with pytest.raises(KsectError, match=rf"a\.pt: record 0.*{key}"):
             compared(folder, records, records)
-
-
-def test_real_captures():
-    folder = reference_data("drafts")
-    result = compare(folder / "a_drafts.pt", folder / "b_drafts.pt", DraftOptions()).to_dict()
-    assert [result[window].pop("blocks_different") for window in "AB"] == [21, 49]
-    expected = json.loads((folder / "expected.json").read_text())
-    assert {key: result[key] for key in expected} == expected

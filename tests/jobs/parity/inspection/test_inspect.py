@@ -1,4 +1,3 @@
-import json
 import subprocess
 import sys
 
@@ -9,7 +8,6 @@ from safetensors.torch import save_file
 from ksect.jobs.parity.inspection.inspect import inspect
 from ksect.jobs.parity.inspection.model import InspectOptions
 from tests.jobs.parity.checkpoint_files import save_sparse
-from tests.reference_data import reference_data
 
 DETAILED = InspectOptions(detailed=True)
 
@@ -73,28 +71,33 @@ def test_safetensors_need_neither_numpy_nor_torch(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "family", "complete", "missing"),
+    ("denoiser", "options", "family"),
     [
-        ("sd15_complete", "sd1", True, []),
-        ("sdxl_complete", "sdxl", True, []),
-        ("sd3_complete", "sd3", True, []),
-        ("flux_dev_complete", "flux", True, []),
-        ("flux_dev_transformer_only", "flux", False, ["vae", "text_encoder"]),
-        ("flux_lora_kohya_te1", "flux", None, []),
-        ("llama_smollm2_135m", "llama", None, []),
-        ("t5_small", "t5", None, []),
+        ("UNet2DConditionModel", {"cross_attention_dim": 768}, "sd1"),
+        ("UNet2DConditionModel", {"cross_attention_dim": 2048}, "sdxl"),
+        ("SD3Transformer2DModel", {"num_layers": 2}, "sd3"),
+        ("FluxTransformer2DModel", {"num_layers": 1, "num_single_layers": 1}, "flux"),
     ],
 )
-def test_real_key_lists(tmp_path, name, family, complete, missing):
-    keys = json.loads(reference_data(f"keys/{name}.json").read_text())
-    result = inspected(tmp_path, {key: entry["shape"] for key, entry in keys.items()})
-    assert (result.family, result.complete, result.missing) == (family, complete, missing)
-    assert result.adapter == ("lora" in name)
-    found = {row.name: row.component for row in result.tensor_list}
-    if complete is not None:
-        assert found == json.loads(reference_data(f"labels/{name}.json").read_text())
-    elif not result.adapter:
-        assert set(found.values()) == {"other"}
+def test_the_models_of_diffusers(tmp_path, denoiser, options, family):
+    import diffusers
+    import transformers
+
+    with torch.device("meta"):
+        parts = {
+            "denoiser": getattr(diffusers, denoiser)(**options),
+            "vae": diffusers.AutoencoderKL(),
+            "text_encoder": transformers.CLIPTextModel(transformers.CLIPTextConfig()),
+        }
+    shapes, components = {}, {}
+    for count, (component, model) in enumerate(parts.items(), 1):
+        # Under a prefix that says nothing, only its structure tells what a part is.
+        own = {f"p{count}.{name}": list(value.shape) for name, value in model.state_dict().items()}
+        shapes, components = shapes | own, components | dict.fromkeys(own, component)
+        result = inspected(tmp_path, shapes)
+        assert (result.family, result.missing) == (family, list(parts)[count:])
+        assert {row.name: row.component for row in result.tensor_list} == components
+    assert result.complete
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from ksect.jobs.parity.metrics.compare import compare, compare_curves, validate
 from ksect.jobs.parity.metrics.model import MetricOptions
 from ksect.jobs.parity.metrics.read import read_curves
 from tests.jobs.parity.metrics.runs import compared, log, megatron, parting, write
-from tests.reference_data import reference_data
 
 TEN = range(1, 11)
 
@@ -200,17 +199,26 @@ def test_trials_can_use_it_without_numpy():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def test_real_files():
-    logs, golden, options = reference_data("logs"), reference_data("golden"), MetricOptions()
-    for path in [*logs.iterdir(), *golden.iterdir()]:
-        result = compare(path, path, options)
-        assert result.status == "pass"
-        assert result.steps >= 10
-    for run in ("pretrain", "sft"):
-        a, b = (logs / f"mindspeed_ds3_{run}_{kind}.log" for kind in ("det", "non_det"))
-        assert parting(compare(a, b, options))[:2] == (1, "grad norm")
-        assert parting(compare(a, b, MetricOptions(names=["lm loss"])))[0] in (2, 3)
-    a, b = logs / "hf_trainer_v5_trainer_state.json", logs / "hf_trainer_v5_stdout.log"
-    assert compare(a, b, MetricOptions(rtol=1e-3)).status == "pass"
-    a, b = golden / "torchtitan_llama3_cuda.txt", golden / "torchtitan_llama3_rocm_mi350x.txt"
-    assert compare(b, a, options).metrics[0].max_rel == pytest.approx(0.031, abs=0.001)
+def test_what_a_real_trainer_prints_agrees_with_the_state_that_it_saves(tmp_path, capsys):
+    import torch
+    import transformers
+
+    def train(name, rate):
+        transformers.set_seed(0)
+        config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=1)
+        rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(16, (80, 4))]
+        options = {"max_steps": 10, "logging_steps": 1, "use_cpu": True, "report_to": []}
+        arguments = transformers.TrainingArguments(tmp_path / name, learning_rate=rate, **options)
+        trainer = transformers.Trainer(
+            transformers.GPT2LMHeadModel(config), arguments, train_dataset=rows
+        )
+        trainer.train()
+        trainer.save_state()
+        (tmp_path / name / "console.log").write_text(capsys.readouterr().out)
+        return tmp_path / name / "trainer_state.json", tmp_path / name / "console.log"
+
+    state, console = train("a", 0.01)
+    agreement = compare(state, console, MetricOptions(rtol=1e-3))
+    assert (agreement.status, agreement.steps) == ("pass", 10)
+    faster = compare(state, train("b", 0.1)[1], MetricOptions(rtol=1e-3, names=["loss"]))
+    assert parting(faster)[:2] == (2, "loss")  # the first loss comes before any update
