@@ -41,7 +41,7 @@ class SimulatedClock(Clock):
 
     def wait(self, events, seconds):
         deadline = self._now + max(seconds, _INSTANT)
-        assert deadline - self.began < 1e7, "the run never ends"
+        assert deadline - self.began < 1e5, "the run never ends"
         while (self._timers and self._timers[0][0] <= self._now + _INSTANT) or events.empty():
             if not self._timers or self._timers[0][0] > deadline:
                 self._now = deadline

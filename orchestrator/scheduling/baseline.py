@@ -36,8 +36,8 @@ class Baseline:
     def extra_probes(
         self, plan: Plan, retries: list[Probe], running: Collection[Trial]
     ) -> list[Probe]:
-        """A new reference trial for one that failed or was lost. The first plan has its own."""
-        wanted = plan.needs_reference and self._journal.started and self.is_missing(running)
+        """A reference trial goes before all others, even if the search could do without it yet."""
+        wanted = plan.needs_reference and self.is_missing(running)
         return [Probe(0, "baseline")] if wanted and all(probe.subset for probe in retries) else []
 
     def waiting_in_vain(self, plan: Plan, running: Collection[Trial]) -> list[Trial]:

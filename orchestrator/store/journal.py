@@ -72,6 +72,9 @@ class Journal:
                 self._remember(record, subsets.decode(record.subset, size))
             except ValueError as error:
                 raise KsectError(f"{self._path}: trial {record.trial}: {error}") from None
+        self._cut_torn_line()
+
+    def _cut_torn_line(self) -> None:
         with writing(self._path), self._path.open("ab") as file:
             file.truncate(len(_whole_lines(self._path)))
 

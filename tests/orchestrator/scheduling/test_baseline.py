@@ -102,3 +102,12 @@ def test_without_a_crash_every_diverging_trial_stops_early():
     bad = [trial for trial in trials(job, "finished") if trial.report.verdict == "bad"]
     assert named(job) == [["p3"]]
     assert bad and all(trial.report.stopped_early for trial in bad)
+
+
+@pytest.mark.parametrize("workers", [6, 8])
+def test_pools_that_would_fill_every_worker_leave_one_for_the_baseline(workers):
+    nodes = cluster()
+    job = nodes.add(Problem(256, "pooled", baseline_trials=2), broken_by(17))
+    nodes.run(workers)
+    assert named(job) == [["p17"]]
+    assert trials(job)[0].purpose == "reference"

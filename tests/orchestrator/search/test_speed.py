@@ -19,7 +19,8 @@ from tests.simulated_cluster import TRIAL_SECONDS
         (196, 8, {"find": "first"}, 4),
         (196, 8, {"baseline_trials": 2}, 4),
         (4096, 16, {"baseline_trials": 2}, 4),
-        (256, 8, {"strategy": "pooled", "baseline_trials": 2}, 2),
+        (256, 8, {"strategy": "pooled", "baseline_trials": 2}, 3),  # 8 pools and the baseline
+        (256, 9, {"strategy": "pooled", "baseline_trials": 2}, 2),
         (256, 1, {}, 14),
         (256, 1, {"find": "first"}, 13),
     ],
