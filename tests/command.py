@@ -1,5 +1,6 @@
 """The `ksect` command in a process of its own."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -8,6 +9,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import ksect
+
 BIN = Path(sys.executable).parent
 QUIET = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -15,6 +18,13 @@ QUIET = {
     "RAY_USAGE_STATS_REPORT_URL": "",
     "PATH": f"{BIN}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
 }
+
+
+def compile_ksect():
+    """Under PYTHONDONTWRITEBYTECODE, each of the many processes would compile it anew."""
+    package = Path(ksect.__file__).parent
+    for folder in (package, package / "jobs", package / "orchestrator"):  # no link is followed
+        compileall.compile_dir(folder, quiet=1)
 
 
 @dataclass

@@ -10,10 +10,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.command import QUIET, run_ksect
+from tests.command import QUIET, compile_ksect, run_ksect
 
 os.environ.update(QUIET)
 collect_ignore = ["reference"]  # they need files from elsewhere: `pytest tests/reference`
+
+
+def pytest_configure():
+    compile_ksect()
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,7 +1,6 @@
 """Run the benchmarks and print the tables of docs/performance.md: make bench ROWS="git drafts"."""
 
 import argparse
-import compileall
 import os
 import sys
 import tempfile
@@ -9,9 +8,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import ksect
 from tests.benchmarks import checks, flaky, growth, overhead, races, scaling, search
 from tests.benchmarks.measure import Row, table, table_line
+from tests.command import compile_ksect
 
 
 def simulation(folder):
@@ -64,9 +63,7 @@ def main():
         for group in (SLEEPING, BUSY, TABLES)
     )
     # As installing a wheel would. The peers' packages have had it done.
-    compileall.compile_file(ksect.__file__, quiet=1)
-    for package in Path(ksect.__file__).parent.glob("*/"):
-        compileall.compile_dir(package, quiet=1)
+    compile_ksect()
     if sleeping or busy:
         print(table(Row.HEAD, []))
     with ThreadPoolExecutor(len(SLEEPING)) as threads:

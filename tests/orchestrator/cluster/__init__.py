@@ -1,0 +1,1 @@
+"""A package, so that its standing cluster ends with its tests."""
