@@ -64,7 +64,8 @@ class GrowingLog:
             if not end and len(block) > LINE_CHARACTERS:  # a very long line is split
                 end = len(block)
             log.seek(self.position)
-            block = log.read(end)
+            if log.read(end) != (block := block[:end]):  # it has just been rewritten
+                return iter(())
             self.position = log.tell()
             self._offset = max(0, log.buffer.tell() - 256)
             self._last_bytes = os.pread(log.fileno(), 256, self._offset)

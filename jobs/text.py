@@ -91,7 +91,7 @@ def _in_memory(path: Path, limit: int) -> io.BufferedReader:
 def _not_text(path: Path, error: UnicodeDecodeError, line: int = 1) -> KsectError:
     """`line` is where the bytes that the error holds begin."""
     before = error.object[: error.start].decode(error.encoding)
-    line += max(before.count("\n"), before.count("\r"))
+    line += len(re.findall("\r\n?|\n", before))
     return KsectError(
         f"{path}:{line}: byte 0x{error.object[error.start]:02x} is not {error.encoding.upper()}; "
         "save the file as UTF-8"

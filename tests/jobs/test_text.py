@@ -1,3 +1,4 @@
+import io
 import os
 from pathlib import Path
 
@@ -80,6 +81,30 @@ def test_a_log_that_grows_by_single_bytes_gives_whole_lines(tmp_path, encoding, 
     assert seen == lines
     (tmp_path / "a").write_bytes(b"another run\n" * 100)
     assert log.was_rewritten()
+
+
+def test_a_log_that_is_rewritten_while_it_is_read_gives_no_part_of_a_line(tmp_path, monkeypatch):
+    path, whole = tmp_path / "a", "step 1 loss 2.5\n" * 10_000 + "step 2 loss 2.25\n"
+    path.write_text(whole)
+
+    class CutAfterOneReading(io.TextIOWrapper):
+        def seek(self, position):
+            if self.buffer.tell() == len(whole):
+                os.truncate(path, len(whole) - 2)
+            return super().seek(position)
+
+    log = GrowingLog(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(io, "TextIOWrapper", CutAfterOneReading)
+        assert list(log.new_lines()) == []
+    path.write_text(whole)
+    assert list(log.new_lines()) == whole.splitlines()
+
+
+def test_a_bad_byte_is_placed_whatever_ends_the_lines(tmp_path):
+    (tmp_path / "a").write_bytes(b"a\rb\nc\r\nd\r\xff")
+    with pytest.raises(KsectError, match="a:5: byte 0xff"):
+        read_text(tmp_path / "a")
 
 
 def test_a_log_may_hold_anything(tmp_path):
