@@ -69,7 +69,7 @@ def ship(bundle, store):
     incoming = store.root.with_name(f"incoming-{uuid.uuid4()}")
     for chunk in bundle.chunks():
         store.receive(incoming, chunk)
-    store.add(incoming, bundle.digest, bundle.entries)
+    store.add(incoming, bundle.digest)
     remove_tree(incoming)
     return store.path(bundle.digest)
 

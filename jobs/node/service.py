@@ -4,14 +4,14 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from ksect.jobs.errors import TrialFault, as_fault
 from ksect.jobs.files import remove_tree
 from ksect.jobs.node.folders import Scratch, clear_if_unused, new_scratch, work_root
-from ksect.jobs.shipping.bundle import Entry
+from ksect.jobs.shipping.bundle import Chunk
 from ksect.jobs.shipping.mirror import Mirror, Pieces
 from ksect.jobs.shipping.store import Store
 from ksect.jobs.trial.control import Cancelled
@@ -100,15 +100,15 @@ class WorkerService:
         remove_tree(self._incoming)
         return not self._store.has(digest)
 
-    def receive(self, pieces: Pieces) -> None:
+    def receive(self, chunk: Chunk) -> None:
         with self._lock:
             self.renew()
-            self._store.receive(self._incoming, pieces)
+            self._store.receive(self._incoming, chunk)
 
-    def keep(self, digest: str, entries: Sequence[Entry]) -> None:
+    def keep(self, digest: str) -> None:
         with self._lock:
             self.renew()
-            self._store.add(self._incoming, digest, entries)
+            self._store.add(self._incoming, digest)
 
     def begin(self, spec: TrialSpec, job: JobSpec | None) -> None:
         """Take on a trial. Without a job, the last one holds."""

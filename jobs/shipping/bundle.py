@@ -24,6 +24,11 @@ class Entry(NamedTuple):
     mtime_ns: int = 0
 
 
+class Chunk(NamedTuple):
+    pieces: Pieces
+    entries: list[Entry]  # those that are whole with these pieces
+
+
 class Item(NamedTuple):
     entry: Entry
     origin: str | bytes = b""  # a file's place on the driver, or its bytes
@@ -44,22 +49,23 @@ class Bundle:
         self.digest = hashlib.sha256(index.encode(errors="surrogatepass")).hexdigest()[:32]
         self.size = sum(entry.size for entry in self.entries)
 
-    def chunks(self) -> Iterator[Pieces]:
-        """The contents of its files, a few MiB at a time."""
-        chunk, size = Pieces(), 0
+    def chunks(self) -> Iterator[Chunk]:
+        """A few MiB or a few thousand files at a time, so that no call to a node takes long."""
+        chunk, size = Chunk([], []), 0
         for entry, origin in self._items:
             for block in [origin] if isinstance(origin, bytes) else self._reread(entry, origin):
                 if size >= CHUNK_BYTES:
                     yield chunk
-                    chunk, size = [], 0
-                chunk += [(entry.path, block)] if block else []
+                    chunk, size = Chunk([], []), 0
+                chunk.pieces.extend([(entry.path, block)] if entry.kind == "file" else [])
                 size += disk_bytes(len(block))
+            chunk.entries.append(entry)
         yield chunk
 
     def _reread(self, entry: Entry, origin: str) -> Iterator[bytes]:
         digest = hashlib.sha256()
         with reading(origin):
-            for block in _blocks(origin, entry.size):
+            for block in _blocks(origin, entry.size) if entry.size else [b""]:
                 digest.update(block)
                 yield block
             has_grown = os.path.getsize(origin) > entry.size

@@ -34,8 +34,8 @@ class Mirror:
 
 
 def append_pieces(folder: Path, pieces: Pieces) -> None:
+    for parent in {os.path.dirname(name) for name, _ in pieces}:
+        os.makedirs(f"{folder}/{parent}", exist_ok=True)
     for name, data in pieces:
-        path = f"{folder}/{name}"
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "ab") as file:
+        with open(f"{folder}/{name}", "ab") as file:
             file.write(data)

@@ -2,15 +2,14 @@
 
 import json
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from ksect.jobs.errors import TrialFault, writing_to
-from ksect.jobs.shipping.bundle import Entry
-from ksect.jobs.shipping.mirror import Pieces, append_pieces
+from ksect.jobs.shipping.bundle import Chunk, Entry
+from ksect.jobs.shipping.mirror import append_pieces
 
 _TREE = "tree"
-_INDEX = "index.json"
+_INDEX = "index.jsonl"
 
 
 class Store:
@@ -24,20 +23,21 @@ class Store:
         return self.root / digest / _TREE
 
     def entries(self, digest: str) -> list[Entry]:
-        return [Entry(*each) for each in json.loads((self.root / digest / _INDEX).read_bytes())]
+        lines = (self.root / digest / _INDEX).read_bytes().splitlines()
+        return [Entry(*each) for line in lines for each in json.loads(line)]
 
-    def receive(self, incoming: Path, pieces: Pieces) -> None:
+    def receive(self, incoming: Path, chunk: Chunk) -> None:
         """`incoming` is the sender's own folder, on the store's file system."""
         with writing_to(self.root):
-            append_pieces(incoming / _TREE, pieces)
-
-    def add(self, incoming: Path, digest: str, entries: Sequence[Entry]) -> None:
-        """Make a bundle of the contents that were received there."""
-        with writing_to(self.root):
             (incoming / _TREE).mkdir(parents=True, exist_ok=True)
-            for entry in entries:
+            append_pieces(incoming / _TREE, chunk.pieces)
+            for entry in chunk.entries:
                 _complete(f"{incoming}/{_TREE}/{entry.path}", entry)
-            (incoming / _INDEX).write_text(json.dumps(entries))
+            append_pieces(incoming, [(_INDEX, json.dumps(chunk.entries).encode() + b"\n")])
+
+    def add(self, incoming: Path, digest: str) -> None:
+        """Make a bundle of what was received there."""
+        with writing_to(self.root):
             self.root.mkdir(parents=True, exist_ok=True)
             try:
                 incoming.rename(self.root / digest)
@@ -52,9 +52,8 @@ def _complete(path: str, entry: Entry) -> None:
         os.chmod(path, entry.mode | 0o700)
     elif entry.kind == "link":
         os.symlink(entry.content, path)
+    elif os.path.getsize(path) != entry.size:
+        raise TrialFault(f"{entry.path} arrived only in part")
     else:
-        with open(path, "ab", buffering=0) as file:  # an empty file had no piece
-            if file.tell() != entry.size:
-                raise TrialFault(f"{entry.path} arrived only in part")
-            os.chmod(file.fileno(), entry.mode | 0o400)
-            os.utime(file.fileno(), ns=(entry.mtime_ns, entry.mtime_ns))
+        os.chmod(path, entry.mode | 0o400)
+        os.utime(path, ns=(entry.mtime_ns, entry.mtime_ns))

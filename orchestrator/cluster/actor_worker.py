@@ -199,7 +199,7 @@ class ActorWorker(Worker):
                         raise Cancelled
                     sent = self._send(WorkerService.receive, chunk)
                 self._get(sent, self._patience)
-                self._call(WorkerService.keep, bundle.digest, bundle.entries)
+                self._call(WorkerService.keep, bundle.digest)
         finally:
             turn.release()
         self._shipped.add(bundle.digest)

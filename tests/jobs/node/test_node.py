@@ -43,5 +43,5 @@ def test_a_mirror_sends_bounded_pieces_that_add_up(tmp_path):
 
 def test_a_work_dir_that_cannot_be_made_is_a_problem(tmp_path):
     (tmp_path / "file").touch()
-    assert "is not a folder" in survey(tmp_path / "file" / "work").problem
-    assert survey(tmp_path / "not" / "yet").problem is None
+    assert "is not a folder" in survey(tmp_path / "file" / "work")["problem"]
+    assert "problem" not in survey(tmp_path / "not" / "yet")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ksect.jobs.errors import KsectError, TrialFault
 from ksect.jobs.files import remove_tree
-from ksect.jobs.shipping.bundle import CHUNK_BYTES, Bundle, bundle_of, bytes_item
+from ksect.jobs.shipping.bundle import CHUNK_BYTES, Bundle, Chunk, bundle_of, bytes_item
 from ksect.jobs.shipping.store import Store
 from tests.workspaces import contents, ship, write
 
@@ -41,8 +41,17 @@ def test_a_reference_arrives_under_its_own_name_with_links_followed(tmp_path):
 def test_a_large_file_goes_in_bounded_chunks(tmp_path):
     data = os.urandom(CHUNK_BYTES + 5)
     bundle = bundle_of(write(tmp_path, {"big": data}) / "big")
-    assert [sum(len(data) for _, data in chunk) for chunk in bundle.chunks()] == [CHUNK_BYTES, 5]
+    sizes = [sum(len(data) for _, data in chunk.pieces) for chunk in bundle.chunks()]
+    assert sizes == [CHUNK_BYTES, 5]
     assert (ship(bundle, Store(tmp_path / "store")) / "big").read_bytes() == data
+
+
+def test_many_empty_files_and_folders_go_in_bounded_chunks(tmp_path):
+    """A node that worked on one call for too long would lose its lease."""
+    bundle = bundle_of(write(tmp_path / "tree", {f"{number}/empty": "" for number in range(2500)}))
+    assert [len(chunk.entries) for chunk in bundle.chunks()] == [2048, 2048, 905]
+    assert len(list(ship(bundle, store := Store(tmp_path / "store")).rglob("empty"))) == 2500
+    assert store.entries(bundle.digest) == bundle.entries
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -64,13 +73,13 @@ def test_a_file_that_changed_since_it_was_hashed_is_named(tmp_path, later):
 
 def test_a_bundle_is_stored_whole_and_once(tmp_path):
     bundle, store = Bundle([bytes_item("a", b"123")]), Store(tmp_path / "store")
-    for sender, data in {"short": b"12", "first": b"123", "second": b"123"}.items():
-        store.receive(tmp_path / sender, [("a", data)])
     with pytest.raises(TrialFault, match="only in part"):
-        store.add(tmp_path / "short", bundle.digest, bundle.entries)
+        store.receive(tmp_path / "short", Chunk([("a", b"12")], bundle.entries))
+    for sender in ("first", "second"):
+        store.receive(tmp_path / sender, *bundle.chunks())
     assert not store.has(bundle.digest)
     for sender in ("first", "second"):
-        store.add(tmp_path / sender, bundle.digest, bundle.entries)
+        store.add(tmp_path / sender, bundle.digest)
     assert contents(store.path(bundle.digest)) == {"a": (b"123", False)}
     assert os.listdir(store.root) == [bundle.digest]
 

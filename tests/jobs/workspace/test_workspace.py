@@ -248,7 +248,7 @@ for where, kind in ((folder / "p", "diffs"), ("HEAD~..HEAD", "git")):
     assert (job.prepare() / "a").exists()
 with pytest.raises(DiskFull):
     ship(Job(folder, folder / "p", folder / "p").staged.bundles[0], Store(folder / "small/store"))
-assert not list((folder / "small/store").iterdir())
+assert not list(folder.glob("small/store/*"))
 """
 
 

@@ -37,8 +37,8 @@ def holds(now, stored):
 
 
 def words_of(report):
-    """Its words and numbers, with how often each stands, but not its markup or its style."""
-    text = re.sub(r"(?s)<style.*?</style>|</?\w+|\w+=\"", " ", report)
+    """Its words and numbers, with how often each stands, but no markup, style or cut title."""
+    text = re.sub(r"(?s)<(style|title).*?</\1>|</?\w+|\w+=\"", " ", report)
     return Counter(re.findall(r"\w+", text))
 
 
