@@ -15,9 +15,8 @@ from ksect.jobs.parity.inspection.model import InspectResult
 from ksect.jobs.parity.metrics.model import MetricsResult
 from ksect.jobs.parity.tokenizers.model import TokenizersResult
 from ksect.orchestrator.commands.check import run_check
-from ksect.orchestrator.config.job import Request
+from ksect.orchestrator.config.job import Request, RunOptions
 from ksect.orchestrator.config.load import check_request, load_request, select
-from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.report.live import watch
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import BisectResult, SweepResult, TestResult

@@ -15,7 +15,7 @@ from ksect.orchestrator.cluster.connection import Connection
 from ksect.orchestrator.cluster.gateway import WorkerLost
 from ksect.orchestrator.cluster.nodes import Node
 from ksect.orchestrator.cluster.worker import TrialDone, Worker
-from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.config.job import RunOptions
 
 TRIAL_SECONDS = 10.0  # one trial time
 _INSTANT = 1e-7  # seconds; what lies closer together happens at once

@@ -59,14 +59,9 @@ def git(
     environment |= _SETTINGS | {"GIT_DIR": str(git_dir or os.devnull)}
     if git_dir:  # the core.worktree of a removed submodule leads nowhere
         environment["GIT_WORK_TREE"] = "."
+    command, cwd = ["git", *arguments], work_tree or "/"
     try:
-        done = subprocess.run(
-            ["git", *arguments],
-            input=stdin,
-            capture_output=True,
-            cwd=work_tree or "/",
-            env=environment,
-        )
+        done = subprocess.run(command, input=stdin, capture_output=True, cwd=cwd, env=environment)
     except OSError as error:
         raise GitError(127, f"git cannot be run: {error.strerror}") from None
     if done.returncode:

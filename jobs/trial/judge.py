@@ -65,9 +65,8 @@ class Judge:
             else:
                 self._checks.append(OutputCheck(kind, options, shipped, *place))
         # While the test runs, this says whether it has been seen to fail.
-        self.early_stop = (
-            self._metrics.early_stop.has_diverged if self._metrics and trial.stops_early else None
-        )
+        watched = self._metrics if trial.stops_early else None
+        self.early_stop = watched.early_stop.has_diverged if watched else None
 
     def delete_old_outputs(self) -> None:
         for check in self._checks:

@@ -15,7 +15,7 @@ from ksect.jobs.parity.registry import CHECKS
 from ksect.jobs.redaction import redact, secret_values
 from ksect.orchestrator.cli.options import SharedOptions
 from ksect.orchestrator.commands.check import run_check
-from ksect.orchestrator.config.job import Request
+from ksect.orchestrator.config.job import Request, RunOptions
 from ksect.orchestrator.errors import ClusterLost, Interrupted
 from ksect.orchestrator.report.live import watch
 from ksect.orchestrator.report.printable import sanitize
@@ -104,7 +104,7 @@ def run_request(
     command = Invocation(kind, shared.json)
 
     def work(watcher: Watcher) -> Result:
-        request, options = load(), shared.run_options(keep)
+        request, options = load(), run_options(shared, keep)
         command.hide(secrets_of(request.jobs))
         if shared.dry_run:
             from ksect.orchestrator.commands.plan import plan
@@ -117,6 +117,10 @@ def run_request(
         return start_run(request, options, watcher)
 
     command.run(work)
+
+
+def run_options(shared: SharedOptions, keep: bool = False) -> RunOptions:
+    return RunOptions(shared.out, shared.work_dir, shared.address, shared.wait_for_nodes, keep)
 
 
 def _write(file: TextIO, text: str) -> None:

@@ -10,7 +10,6 @@ from typing import Annotated, Any
 from typer import Option
 
 from ksect.jobs import limits
-from ksect.orchestrator.config.options import RunOptions
 
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 _DryRun = Annotated[bool, Option("--dry-run", help="Check the input and print the plan.")]
@@ -47,9 +46,6 @@ class SharedOptions:
     def assignments(self) -> list[str]:
         """Those of `--set`, and `--workers` as one more."""
         return [*(self.overrides or []), *([f"workers={self.workers}"] if self.workers else [])]
-
-    def run_options(self, keep: bool = False) -> RunOptions:
-        return RunOptions(self.out, self.work_dir, self.address, self.wait_for_nodes, keep)
 
 
 def with_shared(command: Callable[..., None], but: Collection[str] = ()) -> Callable[..., None]:

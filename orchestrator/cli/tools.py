@@ -52,10 +52,10 @@ def doctor(
     shared: SharedOptions, config: Annotated[Path | None, Argument(metavar="[CONFIG.yaml]")] = None
 ) -> None:
     """List the cluster's nodes, and check that a trial could start on each."""
-    from ksect.orchestrator.cli.invocation import Invocation
+    from ksect.orchestrator.cli.invocation import Invocation, run_options
     from ksect.orchestrator.commands.doctor import examine
 
-    work = partial(examine, config, shared.assignments(), shared.run_options())
+    work = partial(examine, config, shared.assignments(), run_options(shared))
     Invocation("doctor", shared.json).run(work)
 
 

@@ -1,5 +1,6 @@
 """The commands that run trials: bisect, test, sweep and resume."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -78,11 +79,9 @@ def test(
     from ksect.orchestrator.cli.invocation import run_request
     from ksect.orchestrator.config.load import load_request, select
 
-    def request() -> "Request":
-        loaded = load_request("test", config, shared.assignments())
-        return select(loaded, only=only, through=through, positions=positions, without=without)
-
-    run_request("test", shared, request, keep)
+    load = partial(load_request, "test", config, shared.assignments())
+    chosen = {"only": only, "through": through, "positions": positions, "without": without}
+    run_request("test", shared, lambda: select(load(), **chosen), keep)
 
 
 def sweep(shared: SharedOptions, file: Annotated[Path, Argument(metavar="SWEEP.yaml")]) -> None:
@@ -95,7 +94,7 @@ def sweep(shared: SharedOptions, file: Annotated[Path, Argument(metavar="SWEEP.y
 
 def resume(shared: SharedOptions, folder: Annotated[Path, Argument(metavar="RUN_DIR")]) -> None:
     """Carry on with a run that was cut short. No finished trial runs again."""
-    from ksect.orchestrator.cli.invocation import Invocation
+    from ksect.orchestrator.cli.invocation import Invocation, run_options
 
     command = Invocation("resume", shared.json)
 
@@ -107,6 +106,6 @@ def resume(shared: SharedOptions, folder: Annotated[Path, Argument(metavar="RUN_
         request = read_request(folder)
         command.kind = request.kind
         command.hide(secrets_of(request.jobs, folder))
-        return resume_run(folder, shared.assignments(), shared.run_options(), watcher)
+        return resume_run(folder, shared.assignments(), run_options(shared), watcher)
 
     command.run(work)

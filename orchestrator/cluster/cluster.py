@@ -19,7 +19,7 @@ from ksect.orchestrator.cluster.connection import Connection, connect, runs_priv
 from ksect.orchestrator.cluster.nodes import Node, Nodes
 from ksect.orchestrator.cluster.pool import Pool
 from ksect.orchestrator.cluster.worker import Launcher, Post
-from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.config.job import RunOptions
 from ksect.orchestrator.config.resources import (
     DEVICES,
     WORKERS_WITHOUT_DEVICE,

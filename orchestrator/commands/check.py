@@ -4,8 +4,7 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.files import check_writable
 from ksect.jobs.model import Result
 from ksect.jobs.parity.check import Check
-from ksect.orchestrator.config.job import Request
-from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.config.job import Request, RunOptions
 from ksect.orchestrator.report.files import draw_plot, save_with_reports
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.store.folder import check_out, new_folder

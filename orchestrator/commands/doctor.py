@@ -17,8 +17,8 @@ from ksect.jobs.trial.spec import JobSpec, TrialSpec
 from ksect.orchestrator.cluster.cluster import Cluster, open_cluster
 from ksect.orchestrator.cluster.nodes import Node
 from ksect.orchestrator.cluster.worker import Trial, TrialDone
+from ksect.orchestrator.config.job import RunOptions
 from ksect.orchestrator.config.load import load_request
-from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.resources import Resources, format_resources
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import DoctorResult, NodeReport

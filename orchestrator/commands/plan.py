@@ -8,8 +8,7 @@ from ksect.jobs.errors import KsectError
 from ksect.jobs.parity.check import Check
 from ksect.jobs.wording import counted
 from ksect.orchestrator.cluster.connection import runs_privately
-from ksect.orchestrator.config.job import Request
-from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.config.job import Request, RunOptions
 from ksect.orchestrator.config.resources import WORKERS_WITHOUT_DEVICE, asks_for_device
 from ksect.orchestrator.results import PlannedJob, PlanResult
 from ksect.orchestrator.search.protocol import Outcome, Problem

@@ -9,9 +9,8 @@ from ksect.jobs.model import Result
 from ksect.jobs.parity.registry import CHECKS
 from ksect.orchestrator.cluster.connection import runs_privately
 from ksect.orchestrator.commands.run import Run
-from ksect.orchestrator.config.job import Job, Request, typed_job
+from ksect.orchestrator.config.job import Job, Request, RunOptions, typed_job
 from ksect.orchestrator.config.load import load_request
-from ksect.orchestrator.config.options import RunOptions
 from ksect.orchestrator.config.raw_config import RawConfig
 from ksect.orchestrator.config.sweep_config import SweepLimits
 from ksect.orchestrator.config.trial_config import TrialConfig

@@ -15,8 +15,7 @@ from ksect.jobs.parity.check import Check
 from ksect.jobs.wording import sentence
 from ksect.orchestrator.cluster.cluster import open_cluster
 from ksect.orchestrator.cluster.connection import runs_privately
-from ksect.orchestrator.config.job import Job, Request
-from ksect.orchestrator.config.options import RunOptions
+from ksect.orchestrator.config.job import Job, Request, RunOptions
 from ksect.orchestrator.errors import ClusterLost, Interrupted
 from ksect.orchestrator.report.progress import Watcher
 from ksect.orchestrator.results import SweepResult, SweepRow

@@ -1,6 +1,7 @@
 """A job, typed and ready to run, and the request that holds one job or a sweep of them."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +45,22 @@ class Request:
     @property
     def sources(self) -> list[Path]:
         return [source for job in self.jobs for source in getattr(job.config, "sources", ())]
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """Where and how a request runs. None of it changes the answer."""
+
+    out: Path | None = None
+    work_dir: Path | None = None
+    address: str | None = None
+    wait_for_nodes: int | None = None
+    keep: bool = False  # the workspace of a test
+
+    def __post_init__(self) -> None:
+        for name in ("out", "work_dir"):
+            if path := getattr(self, name):
+                object.__setattr__(self, name, Path(os.path.expanduser(path)).absolute())
 
 
 def typed_job(kind: str, document: RawConfig) -> Job:

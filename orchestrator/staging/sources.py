@@ -80,11 +80,8 @@ class Walker:
         for child in list(os.scandir(origin)):
             inner = child.name if path == "." else f"{path}/{child.name}"
             is_folder = child.is_dir(follow_symlinks=False)
-            if is_folder and (
-                child.name in _NEVER_COPIED
-                or child.path in self._excluded
-                or os.path.exists(f"{child.path}/{HEADER}")
-            ):
+            left_out = child.name in _NEVER_COPIED or child.path in self._excluded
+            if is_folder and (left_out or os.path.exists(f"{child.path}/{HEADER}")):
                 continue
             if not ignore.matches(inner, is_folder or child.name == ".git"):
                 yield child, inner

@@ -116,24 +116,14 @@ def _require_evidence(aligned: Aligned, *runs: Curves) -> None:
 def _shared_steps(aligned: Aligned, a: Curves, b: Curves) -> int:
     """A step at which a field vanished is shared all the same."""
     logged = _steps(a) & _steps(b)
-    return len(
-        {
-            step
-            for _, points in aligned
-            for step, x, y, differs in points
-            if (x is not None and y is not None) or (differs and step in logged)
-        }
-    )
+    points = [point for _, of_metric in aligned for point in of_metric]
+    in_both = {point.step for point in points if point.a is not None and point.b is not None}
+    return len(in_both | {point.step for point in points if point.differs} & logged)
 
 
 def _steps(run: Curves, counted: bool = False) -> set[int]:
-    return {
-        step
-        for series in run.metrics.values()
-        for one in series
-        if one.counted == counted
-        for step in one.first
-    }
+    series = (one for each in run.metrics.values() for one in each if one.counted == counted)
+    return {step for one in series for step in one.first}
 
 
 def _outline(run: Curves) -> str:

@@ -32,15 +32,11 @@ def blocks(result: TokenizersResult) -> Iterator[doc.Block]:
     worst, columns = result.most_different, ["Line", "A", "B", "First at", "Text"]
     records = ((r.line, r.a, r.b, r.first_diff_pos, doc.Verbatim(r.text)) for r in worst)
     yield from doc.listing("Records that differ most", columns, records, worst)
-    groups = (
-        ("Only in A", vocabulary.only_in_a, "only_in_a"),
-        ("Only in B", vocabulary.only_in_b, "only_in_b"),
-        ("Another id", vocabulary.different_id, "different_id"),
-    )
+    groups = {"only_in_a": "Only in A", "only_in_b": "Only in B", "different_id": "Another id"}
     words = [
         (label, count, doc.Verbatim("  ".join(vocabulary.examples.get(key, []))))
-        for label, count, key in groups
-        if count
+        for key, label in groups.items()
+        if (count := getattr(vocabulary, key))
     ]
     if words:
         yield doc.Table("Vocabulary", ["", "Tokens", "Examples"], words)
