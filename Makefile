@@ -27,8 +27,9 @@ lint: $(VENV)/.installed-dev
 	$(VENV)/bin/mypy
 	$(VENV)/bin/lint-imports
 
+# One process more than two cores have, since the tests of clusters spend much time waiting.
 test: lint
-	$(VENV)/bin/pytest --numprocesses 2 --dist loadgroup --durations 10
+	$(VENV)/bin/pytest --numprocesses 3 --dist loadgroup --durations 10
 
 # Apart from ksect's own packages, because picire needs an old setuptools.
 $(VENV)/peers/.installed: tests/benchmarks/peers/requirements.txt | $(VENV)/.installed

@@ -1,5 +1,6 @@
 """One Ray for all tests, and the `ksect` command as a user runs it."""
 
+import gc
 import json
 import os
 import shlex
@@ -18,15 +19,16 @@ collect_ignore = ["reference"]  # they need files from elsewhere: `pytest tests/
 
 def pytest_configure():
     compile_ksect()
+    gc.set_threshold(100_000)  # or it keeps scanning all of torch and transformers
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """In a parallel run, one process has the shared Ray and the other makes the hosts."""
+    """In a parallel run, one process has the shared Ray, and one the standing cluster."""
     for item in items:
         if "shared_ray" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("ray"))
-        elif item.path.parent.name in ("cluster", "deploy"):
+        elif "standing_cluster" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("hosts"))
 
 

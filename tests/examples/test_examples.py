@@ -14,7 +14,7 @@ SAVE = "'minitron.training.save_checkpoint'"
 def example(ksect_cli, tmp_path):
     def run(command, config, *options, status=0, ksect=ksect_cli):
         # Two workers waste few trials, which matters where each one imports torch.
-        options = (*options, "--workers", "2", "--json")
+        options = ("--workers", "2", *options, "--json")
         finished = ksect(command, CONFIGS / config, *options, cwd=tmp_path)
         assert finished.returncode == status, finished.stdout + finished.stderr
         return finished.json
@@ -28,21 +28,22 @@ def culprits(result):
 
 
 def test_gpt2_loses_dropout_after_its_first_validation(example, ksect_on_ray):
-    result = example("bisect", "gpt2/bisect.yaml", ksect=ksect_on_ray)
+    fewest_trials = "--set=search.confirmations=1", "--workers=1"
+    result = example("bisect", "gpt2/bisect.yaml", *fewest_trials, ksect=ksect_on_ray)
     assert culprits(result) == {("31-hoist-train-mode.patch",): "mismatch"}
     assert result["remove"] == ["31-hoist-train-mode.patch"]
 
 
-@pytest.mark.parametrize(("patches", "status"), [("--without", 0), ("--only", 1)])
-def test_gpt2_saves_other_weights_for_the_same_patch(example, patches, status):
-    options = patches, "31-hoist-train-mode.patch"
-    result = example("test", "gpt2/checkpoint.yaml", *options, status=status)
-    assert result["failure"] == [None, "mismatch"][status]
-
-
-def test_rounding_the_experts_changes_the_drafts(example):
-    result = example("bisect", "drafts/bisect.yaml")
-    assert culprits(result) == {("--int8-experts",): "mismatch"}
+@pytest.mark.parametrize(
+    ("config", "culprit"),
+    [
+        ("gpt2/checkpoint.yaml", "31-hoist-train-mode.patch"),
+        ("drafts/bisect.yaml", "--int8-experts"),
+    ],
+)
+def test_one_patch_alone_changes_the_output(example, config, culprit):
+    assert example("test", config, f"--without={culprit}")["verdict"] == "good"
+    assert example("test", config, f"--only={culprit}", status=1)["failure"] == "mismatch"
 
 
 def test_manifest_clips_each_gradient_in_place_of_their_norm(example):

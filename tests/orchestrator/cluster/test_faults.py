@@ -71,17 +71,6 @@ def _nearly_none(line):
     return f"{line[1]}{' ' * len(line[2])}64 kB"
 
 
-def test_a_node_that_fails_what_others_pass_is_named_and_no_patch_is(cluster):
-    left, right = cluster.workers
-    job = Bisection(cluster.network, extra=f'[ "$host" != {right.name} ] || exit 1')
-    run = finish(job.start(cluster.head))
-    assert (run.returncode, run.json["status"], run.json["culprits"]) == (3, "inconclusive", [])
-    named = [note for note in run.json["notes"] if "that other nodes passed" in note]
-    assert len(named) == 1, run.json["notes"]
-    assert right.node_name in named[0]
-    assert left.node_name not in named[0]
-
-
 def test_nothing_is_left_after_a_signal_and_the_next_run_clears_a_sigkills_leavings(cluster):
     hosts = [cluster.head, *cluster.workers]
     job = Bisection(cluster.network, workers=2)

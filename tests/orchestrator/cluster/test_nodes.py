@@ -8,17 +8,22 @@ from pathlib import Path
 
 import ksect
 from ksect.jobs.parity.tensors.values import PIECE_BYTES
-from tests.command import finish, wait_until
+from tests.command import finish
 from tests.orchestrator.cluster.bisection import Bisection, assert_nothing_left
 from tests.workspaces import run_git
 
 
-def test_trials_run_on_every_worker_with_the_whole_source(cluster):
+def test_trials_run_everywhere_with_the_whole_source_and_a_device_of_their_own(cluster):
     intact = f"""
     [ -L link ] && [ -x tool ] && [ -f ignored.bin ] || exit 1
     [ -z "$(ls {cluster.network.driver})$RAY_AUTH_TOKEN" ] || exit 2
-    echo hello from $host"""
-    job = Bisection(cluster.network, extra=intact)
+    echo hello from $host
+    for device in gpu$CUDA_VISIBLE_DEVICES npu$ASCEND_RT_VISIBLE_DEVICES; do
+        exec {{lock}}>"$NOTES/$host-$device"
+        flock --nonblock $lock || touch "$NOTES/shared"
+    done
+    sleep 0.3"""
+    job = Bisection(cluster.network, extra=intact, resources={"cpu": 0, "gpu": 1, "npu": 1})
     (job.source / "link").symlink_to("tool")
     (job.source / "tool").touch(mode=0o755)
     (job.source / ".gitignore").write_text("*.bin\n")
@@ -29,6 +34,10 @@ def test_trials_run_on_every_worker_with_the_whole_source(cluster):
     for trial in finished:
         log = job.out / "trials" / f"{trial.trial:04d}" / "test.log"
         assert f"hello from {trial.node.partition('@')[0]}" in log.read_text()
+    assert not (job.notes / "shared").exists()
+    for kind in (1, 2):
+        held = {(words[0], words[kind]) for words in job.started()}
+        assert held == {(host.name, device) for host in cluster.workers for device in "01"}
     assert_nothing_left(cluster.head, *cluster.workers)
 
 
@@ -101,40 +110,6 @@ def _pieces_run(host):
     """A Ray worker notes in its log each kind of task that it turns to."""
     logs = host.path(host.network.local).glob("ray/session_2*/logs/worker-*.out")
     return sum(log.read_text().count("_run_piece") for log in logs)
-
-
-def test_no_two_trials_hold_the_same_device(cluster):
-    claim = """
-    for device in gpu$CUDA_VISIBLE_DEVICES npu$ASCEND_RT_VISIBLE_DEVICES; do
-        exec {lock}>"$NOTES/$host-$device"
-        flock --nonblock $lock || touch "$NOTES/shared"
-    done
-    sleep 0.3"""
-    job = Bisection(cluster.network, extra=claim, resources={"cpu": 0, "gpu": 1, "npu": 1})
-    job.assert_found(finish(job.start(cluster.head)))
-    assert not (job.notes / "shared").exists()
-    for kind in (1, 2):
-        held = {(words[0], words[kind]) for words in job.started()}
-        assert held == {(host.name, device) for host in cluster.workers for device in "01"}
-
-
-def test_idle_workers_give_way_and_a_run_that_waits_says_so(cluster):
-    """The first run is left with its baselines; the second wants all of a node's GPUs."""
-    last = '[ -s "$KSECT_SUBSET" ] || while [ -e "$NOTES/last" ]; do sleep 0.1; done'
-    first = Bisection(cluster.network, 4, 0, last, resources={"cpu": 0, "gpu": 1})
-    second = Bisection(cluster.network, 2, 1, resources={"cpu": 0, "gpu": 2})
-    (first.notes / "last").touch()
-    second.hold()
-    running = first.start(cluster.head)
-    wait_until(lambda: len(first.started()) >= 4)
-    waiting = second.start(cluster.head)
-    next(line for line in waiting.stderr if "other jobs may hold" in line)
-    wait_until(second.started)  # on the two GPUs of a node that the first run has left
-    assert running.poll() is None
-    (first.notes / "last").unlink()
-    second.release()
-    first.assert_found(finish(running))
-    second.assert_found(finish(waiting))
 
 
 def test_resources_that_no_node_has_are_bad_input(cluster):

@@ -31,9 +31,10 @@ def start_and_stall(folder, env):
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_resume_repeats_no_finished_trial(tmp_path, shared_ray, ksect_cli, ending):
-    private = ending == signal.SIGINT  # Ctrl-C goes to a private Ray's processes too
-    process, marker = start_and_stall(tmp_path, {} if private else shared_ray)
+def test_resume_repeats_no_finished_trial(tmp_path, shared_ray, without_ray, ksect_cli, ending):
+    # Ctrl-C goes to a private Ray's processes too, and after SIGKILL only Ray ends the actors.
+    env = {signal.SIGINT: {}, signal.SIGTERM: without_ray, signal.SIGKILL: shared_ray}[ending]
+    process, marker = start_and_stall(tmp_path, env)
     busy = ksect_cli("resume", tmp_path / "run")
     assert (busy.returncode, "another ksect" in busy.stderr) == (2, True)
     os.killpg(process.pid, ending)

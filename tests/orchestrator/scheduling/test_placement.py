@@ -72,3 +72,22 @@ def test_a_test_with_a_fixed_port_gets_a_node_to_itself():
     assert any("one at a time on a node" in note for note in job.result.notes)
     later = trials(job)[8:]
     assert [most_at_once([t for t in later if t.node == node]) for node in "ab"] == [1, 1]
+
+
+def test_workers_that_stay_idle_give_their_resources_back():
+    nodes, test = cluster(), broken_by(0)
+    job = nodes.add(Problem(4), lambda a: (test(a)[0], 10 if a.subset else 100))
+    nodes.run(8)
+    assert named(job) == [["p0"]]
+    assert len(nodes.shown[0].workers) > 2
+    late = [shown for shown in nodes.shown if 60 < shown.seconds < 100]
+    assert {worker.phase for shown in late for worker in shown.workers} == {"testing"}
+
+
+def test_a_run_that_waits_for_what_others_hold_says_so_and_goes_on():
+    nodes = cluster(names="a", start_seconds=lambda worker: 300)
+    job = nodes.add(Problem(4), broken_by(1))
+    nodes.run(1)
+    assert named(job) == [["p1"]]
+    [warning] = nodes.warnings
+    assert "a worker has waited 20 s for {cpu: 1}, which other jobs may hold" in warning

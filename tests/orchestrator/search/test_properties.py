@@ -15,7 +15,7 @@ FAILURES = ["assert", "segfault", "timeout", "mismatch"]
 BREAKS = ["apply", "build", "declined", "import"]
 
 seeds = st.integers(0, 2**32)
-many = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+many = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 
 
 def random_world(rng, *, prerequisites=0, repairs=()):

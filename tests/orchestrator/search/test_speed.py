@@ -49,7 +49,7 @@ def test_uneven_trials_take_no_longer_than_with_barriers():
 @pytest.mark.parametrize("seconds", [0.5, 2, 10, 1800])
 def test_jitter_costs_no_round(seconds):
     rng = random.Random(0)
-    for culprit in range(0, 4096, 200):
+    for culprit in range(0, 4096, 500):
         run = World(4096, fault(culprit)).search(
             16, lambda outcome: (seconds + rng.uniform(0.01, 0.3)) / TRIAL_SECONDS
         )

@@ -199,26 +199,16 @@ def test_trials_can_use_it_without_numpy():
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
-def test_what_a_real_trainer_prints_agrees_with_the_state_that_it_saves(tmp_path, capsys):
-    import torch
-    import transformers
+def test_what_the_trainer_of_transformers_prints_agrees_with_the_state_it_saves(tmp_path, capsys):
+    from transformers.trainer_callback import PrinterCallback, TrainerState
 
-    def train(name, rate):
-        transformers.set_seed(0)
-        config = transformers.GPT2Config(vocab_size=16, n_embd=8, n_layer=1, n_head=1)
-        rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(16, (80, 4))]
-        options = {"max_steps": 10, "logging_steps": 1, "use_cpu": True, "report_to": []}
-        arguments = transformers.TrainingArguments(tmp_path / name, learning_rate=rate, **options)
-        trainer = transformers.Trainer(
-            transformers.GPT2LMHeadModel(config), arguments, train_dataset=rows
-        )
-        trainer.train()
-        trainer.save_state()
-        (tmp_path / name / "console.log").write_text(capsys.readouterr().out)
-        return tmp_path / name / "trainer_state.json", tmp_path / name / "console.log"
-
-    state, console = train("a", 0.01)
-    agreement = compare(state, console, MetricOptions(rtol=1e-3))
-    assert (agreement.status, agreement.steps) == ("pass", 10)
-    faster = compare(state, train("b", 0.1)[1], MetricOptions(rtol=1e-3, names=["loss"]))
-    assert parting(faster)[:2] == (2, "loss")  # the first loss comes before any update
+    state = TrainerState()
+    for step in TEN:
+        logs = {"loss": 7 / (step + 2), "grad_norm": step / 3, "learning_rate": 1e-4 / step}
+        PrinterCallback().on_log(None, state, None, logs=dict(logs))
+        state.log_history.append(logs | {"step": step})
+    state.save_to_json(str(saved := tmp_path / "trainer_state.json"))
+    printed = write(tmp_path, "console.log", capsys.readouterr().out)
+    agreement = compare(saved, printed, MetricOptions(rtol=1e-3))
+    assert (agreement.status, agreement.steps, len(agreement.metrics)) == ("pass", 10, 3)
+    assert parting(compare(saved, printed, MetricOptions(rtol=1e-6)))[:2] == (1, "loss")
