@@ -53,7 +53,7 @@ def start_ksect(*arguments, cwd=None, env=None, **options):
     )
 
 
-def finish(process, timeout=600):
+def finish(process, timeout=300):
     try:
         stdout, stderr = process.communicate(timeout=timeout)
     except subprocess.TimeoutExpired:
@@ -62,7 +62,7 @@ def finish(process, timeout=600):
     return Run(process.returncode, stdout, stderr)
 
 
-def run_ksect(*arguments, timeout=600, **options):
+def run_ksect(*arguments, timeout=300, **options):
     return finish(start_ksect(*arguments, **options), timeout)
 
 
@@ -70,5 +70,5 @@ def wait_until(condition, timeout=120):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value

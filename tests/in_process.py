@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+import threading
 from contextlib import closing, contextmanager
 from unittest.mock import patch
 
@@ -18,7 +19,7 @@ CORES = 16
 
 class InProcessGateway:
     def __init__(self):
-        self._services = {}
+        self._services, self._one_task = {}, threading.Lock()
 
     def nodes(self):
         place = {"NodeManagerHostname": "here", "NodeManagerAddress": "127.0.0.1"}
@@ -43,7 +44,8 @@ class InProcessGateway:
 
     def run(self, node_id, packed):
         function, args, kwargs = pickle.loads(packed)
-        return pickle.dumps(function(*args, **kwargs))
+        with self._one_task:  # threads that import numpy and torch at once can deadlock
+            return pickle.dumps(function(*args, **kwargs))
 
     def cancel_tasks(self):
         pass

@@ -3,13 +3,12 @@
 python -m tests.benchmarks.flaky [CASES]
 """
 
+import math
 import random
 import statistics
 import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-
-from scipy.stats import binomtest
 
 from ksect.jobs.subsets import Subset
 from ksect.orchestrator.search.noisy.search import NoisySearch
@@ -101,7 +100,8 @@ def run_cases(row: Row, count: int, confidence: float = 0.99) -> list[Case]:
 
 def at_most(share: float, hits: int, count: int) -> bool:
     """Whether a one-sided binomial test lets `hits` of `count` stand as at most `share`."""
-    return not hits or binomtest(hits, count, share, alternative="greater").pvalue > SIGNIFICANCE
+    fewer = sum(math.comb(count, n) * share**n * (1 - share) ** (count - n) for n in range(hits))
+    return 1 - fewer > SIGNIFICANCE
 
 
 def decision_seconds(size: int = 100_000, workers: int = 256) -> list[float]:

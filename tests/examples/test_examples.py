@@ -86,8 +86,8 @@ def test_flaky_estimate_is_biased_by_coarse_coordinates(example):
     assert result["confidence"] >= 0.9999
 
 
-def test_sweep_runs_every_kind_of_job(example):
-    jobs = example("sweep", "sweep.yaml", status=1)["jobs"]
+def test_sweep_runs_every_kind_of_job(example, ksect_on_ray):
+    jobs = example("sweep", "sweep.yaml", status=1, ksect=ksect_on_ray)["jobs"]
     assert [(job["result"]["kind"], job["status"]) for job in jobs] == [
         ("bisect", "found"),  # kary
         ("bisect", "found"),  # pooled

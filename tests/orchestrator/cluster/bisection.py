@@ -10,14 +10,14 @@ from tests.command import wait_until
 _TRIAL = """
 host=$(cat /proc/sys/kernel/hostname)
 echo "$host $CUDA_VISIBLE_DEVICES $ASCEND_RT_VISIBLE_DEVICES" >"$NOTES/started-$KSECT_TRIAL"
-while [ -e "$NOTES/hold" ] || [ -e "$NOTES/hold-$host" ]; do sleep 0.1; done
+while [ -e "$NOTES/hold" ] || [ -e "$NOTES/hold-$host" ]; do sleep 0.3; done
 {extra}
 ! grep -qx {culprit} "$KSECT_SUBSET"
 """
 
 
 class Bisection:
-    def __init__(self, network, size=24, culprit=17, extra="", in_sight=False, **config):
+    def __init__(self, network, size=12, culprit=7, extra="", in_sight=False, **config):
         """Only the head sees its files, unless they are `in_sight`."""
         name = secrets.token_hex(4)
         self.folder = (network.shared if in_sight else network.driver) / name

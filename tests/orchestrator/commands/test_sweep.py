@@ -25,7 +25,7 @@ def curves(*b):
     return {"name": "curves", "kind": "metrics", "a": "a.log", "matrix": {"b": list(b)}}
 
 
-def test_jobs_share_the_workers_and_an_error_stops_no_other(tmp_path, ksect_on_ray):
+def test_jobs_share_the_workers_and_an_error_stops_no_other(tmp_path, ksect_cli):
     sweep = write_sweep(
         tmp_path,
         bisections("p3", "p12", "none"),
@@ -34,7 +34,7 @@ def test_jobs_share_the_workers_and_an_error_stops_no_other(tmp_path, ksect_on_r
         {"kind": "test", "config": "bisect.yaml", "test.env.BAD": "p3", "without": ["p3"]},
         curves("a.log", "b.log", "gone.log"),
     )
-    run = ksect_on_ray("sweep", sweep, "--json", "--out", tmp_path / "run")
+    run = ksect_cli("sweep", sweep, "--json", "--out", tmp_path / "run")
     rows = run.json["jobs"]
     assert [row["status"] for row in rows] == [
         *("found", "found", "no_failure", "error", "error", "pass"),
