@@ -19,10 +19,11 @@ def _wait_for_fault(job, host):
 
 def test_a_killed_actor_a_killed_host_and_a_host_cut_off(cluster):
     left, _ = cluster.workers
-    killed, cut = (cluster.spare(name).start_node("--cpus", 1) for name in ("killed", "cut"))
     job = Bisection(cluster.network)
     job.hold()
     running = job.start(cluster.head, "--wait-for-nodes", 5, env={"KSECT_LEASE_SECONDS": "5"})
+    next(line for line in running.stderr if "waiting for 5 nodes; the cluster has 3" in line)
+    killed, cut = (cluster.spare(name).start_node("--cpus", 1) for name in ("killed", "cut"))
     wait_until(lambda: len(job.started()) >= 6)
     left.processes("ray::TrialActor")[0].kill()
     killed.kill()

@@ -38,7 +38,7 @@ def test_the_drivers_own_node_dies(cluster):
     _assert_lost(finish(running), job)
     wait_until(lambda: not any(h.busy_with() for h in (host, *cluster.workers)), timeout=30)
     job.release()
-    job.assert_found(cluster.head.ksect("resume", job.out))
+    job.assert_found(cluster.head.ksect("resume", job.out, "--workers", 1))
     assert_nothing_left(host, *cluster.workers)
 
 

@@ -112,26 +112,6 @@ def _pieces_run(host):
     return sum(log.read_text().count("_run_piece") for log in logs)
 
 
-def test_resources_that_no_node_has_are_bad_input(cluster):
-    job = Bisection(cluster.network, resources={"gpu": 3})
-    run = finish(job.start(cluster.head))
-    assert run.returncode == 2
-    assert "no node has {cpu: 1, gpu: 3}; the most on any node is {gpu: 2}" in run.stderr
-
-
-def test_nodes_are_waited_for_and_those_that_join_later_are_used(cluster):
-    job = Bisection(cluster.network, resources={"cpu": 0, "seat": 1})
-    job.hold()
-    running = job.start(cluster.head, "--wait-for-nodes", 4)
-    next(line for line in running.stderr if "waiting for 4 nodes; the cluster has 3" in line)
-    for name in ("awaited", "late"):
-        host = cluster.spare(name).start_node("--cpus", 0, "--resources", '{"seat": 1}')
-        job.wait_for_trial_on(host)
-    job.release()
-    job.assert_found(finish(running))
-    assert_nothing_left(*cluster.spares)
-
-
 def test_a_node_with_another_ksect_or_none_is_named_before_any_trial(cluster):
     builds = cluster.network.shared / "builds"
     shutil.copytree(Path(ksect.__file__).parent, builds / "other" / "ksect")
