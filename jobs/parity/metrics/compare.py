@@ -118,7 +118,8 @@ def _shared_steps(aligned: Aligned, a: Curves, b: Curves) -> int:
     logged = _steps(a) & _steps(b)
     points = [point for _, of_metric in aligned for point in of_metric]
     in_both = {point.step for point in points if point.a is not None and point.b is not None}
-    return len(in_both | {point.step for point in points if point.differs} & logged)
+    differing = {point.step for point in points if point.differs}
+    return len(in_both | (differing & logged))
 
 
 def _steps(run: Curves, counted: bool = False) -> set[int]:

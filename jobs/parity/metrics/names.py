@@ -9,12 +9,24 @@ UNNAMED = "#"
 MAIN_LOSSES = ("loss", "lm loss", "train loss", "training loss", UNNAMED)
 # The keys of a step counter, best first.
 STEPS = (
-    *("global step", "trainer global step", "step", "steps", "train step", "current steps"),
-    *("iteration", "iter", "update", "batch"),
+    "global step",
+    "trainer global step",
+    "step",
+    "steps",
+    "train step",
+    "current steps",
+    "iteration",
+    "iter",
+    "update",
+    "batch",
 )
 
-_GRAD_NORMS = dict.fromkeys(["gnorm", "gradnorm", "gradient norm"], "grad norm")
-_SYNONYMS = {"lr": "learning rate", **_GRAD_NORMS}
+_SYNONYMS = {
+    "lr": "learning rate",
+    "gnorm": "grad norm",
+    "gradnorm": "grad norm",
+    "gradient norm": "grad norm",
+}
 _LEARNING = re.compile(
     r"(?<![a-z])(?:g?norm|gradnorm|lr|learning|acc|accuracy|ppl|perplexity|nll|rewards?|bpb)"
     r"(?![a-z])"

@@ -32,11 +32,15 @@ def blocks(result: TokenizersResult) -> Iterator[doc.Block]:
     worst, columns = result.most_different, ["Line", "A", "B", "First at", "Text"]
     records = ((r.line, r.a, r.b, r.first_diff_pos, doc.Verbatim(r.text)) for r in worst)
     yield from doc.listing("Records that differ most", columns, records, worst)
-    groups = {"only_in_a": "Only in A", "only_in_b": "Only in B", "different_id": "Another id"}
+    groups = (
+        ("Only in A", vocabulary.only_in_a, "only_in_a"),
+        ("Only in B", vocabulary.only_in_b, "only_in_b"),
+        ("Another id", vocabulary.different_id, "different_id"),
+    )
     words = [
         (label, count, doc.Verbatim("  ".join(vocabulary.examples.get(key, []))))
-        for key, label in groups.items()
-        if (count := getattr(vocabulary, key))
+        for label, count, key in groups
+        if count
     ]
     if words:
         yield doc.Table("Vocabulary", ["", "Tokens", "Examples"], words)
