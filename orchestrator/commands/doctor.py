@@ -53,7 +53,7 @@ def examine(config: Path | None, sets: list[str], options: RunOptions, watcher: 
             wanted = format_resources(resources)
             detail = f"A trial of {wanted} can start on {ready} of {len(nodes)} nodes."
             try:
-                sizes = sum(bundle.size for bundle in staged.bundles), staged.workspace_bytes
+                sizes = staged.shipped_bytes, staged.workspace_bytes
                 cluster.admit(resources, *sizes, staged.inputs.config.workers or 1, grow=False)
             except KsectError as error:
                 notes.append(str(error))

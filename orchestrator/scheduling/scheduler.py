@@ -82,7 +82,7 @@ class Scheduler:
         self._adopted = len(self._context.jobs)
 
     def _admit(self, job: TrialJob) -> None:
-        resources, shipped = job.config.resources, sum(each.size for each in job.staged.bundles)
+        resources, shipped = job.config.resources, job.staged.shipped_bytes
         try:
             self._cluster.admit(resources, shipped, job.staged.workspace_bytes, self._pool.limit)
         except KsectError as error:

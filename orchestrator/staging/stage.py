@@ -97,6 +97,10 @@ class StagedJob:
     workspace_bytes: int = 0
     warnings: Sequence[str] = ()
 
+    @property
+    def shipped_bytes(self) -> int:
+        return sum(bundle.size for bundle in self.bundles)
+
     @cached_property
     def resources_key(self) -> str:
         """Equal for jobs whose trials can use each other's workers."""
